@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use cluster::{Claim, Drain, Error, FenceKind, Node, Placement, Probation, Result};
 
 use super::Executor;
-use crate::policy::{Answer, Proviso, Step, Urgency};
+use crate::policy::{Answer, Proviso, Step, Urgency, is_cheap_to_list};
 
 /// The lock lapses after a minute; a drain begun later than this might land after that.
 const LOCK_VALIDITY: Duration = Duration::from_secs(25);
@@ -106,9 +106,9 @@ impl Executor {
         }
         let asked = Instant::now();
         if !self.scheduler.lock()? {
-            // Holds keep the queue for the lock short. Without them, those leave it that it can no
-            // longer help.
-            if self.scheduler.capabilities().canary {
+            // Those leave the queue for the lock whom it can no longer help. In a large fleet that
+            // costs too many listings, and holds keep the queue short.
+            if self.scheduler.capabilities().canary && !is_cheap_to_list(&node) {
                 return Ok(Some(Answer::Locked));
             }
             return Ok(Some(self.objection()?.map_or(Answer::Locked, Answer::OverBudget)));

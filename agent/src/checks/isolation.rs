@@ -13,8 +13,8 @@ use super::probe::Question;
 use super::{Examine, Fault, Habits, Judgement, Visit};
 use crate::config::{Config, check};
 use crate::ids::{JOB_UNFENCED, findings};
-use crate::isolation::access::Inspected;
 use crate::isolation::{self, Claim, Feature, Inventory, Ledger, State, Tenant, User, vram};
+use crate::world::access::Inspected;
 
 findings! {
     STRAY_USE = "isolation/stray-use",
@@ -47,7 +47,7 @@ impl Examine for Audit {
         if !world.root.is_live() {
             return Judgement::not_applicable("it needs a live node");
         }
-        let published = visit.waker.and_then(|_| world.isolation(visit.deadline));
+        let published = visit.waker.and_then(|_| visit.shared.isolation(visit.deadline));
         let inventory = match &published {
             Some(published) => published.ledger.inventory.clone(),
             None => match Inventory::take(world, &config.gpu, visit.deadline) {
@@ -125,7 +125,7 @@ impl Examine for Audit {
                 .iter()
                 .any(|it| it.name == Feature::Logins && it.state == State::Enforced),
             None => {
-                isolation::Gate::is_attached()
+                crate::gate::Gate::is_attached()
                     && Feature::Logins.mode(config) == crate::config::Mode::Enforce
             }
         };

@@ -18,7 +18,7 @@ impl Examine for Leftovers {
         if visit.waker.is_none() {
             return Judgement::not_applicable("it needs the service");
         }
-        let Some(published) = visit.world.isolation(visit.deadline) else {
+        let Some(published) = visit.shared.isolation(visit.deadline) else {
             return Judgement::unknown("the GPUs have not been listed yet");
         };
         match &published.leftovers {

@@ -25,12 +25,11 @@ mod network;
 pub mod nvidia;
 mod plan;
 mod plugin;
-pub mod probe;
 mod processes;
 mod services;
+mod shared;
 mod table;
 mod trend;
-mod world;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -39,15 +38,17 @@ pub use board::{Board, CheckResult, Confirmed};
 pub use disk::Disk;
 pub use files::Trait;
 pub use gpus::Gpu;
-pub use judgement::{Coverage, Fault, Figures, Judgement, Onset};
+pub use judgement::{Coverage, Figures, Judgement};
 pub use launch::BOOT;
 pub use monitor::{Monitor, Reading, Waker, single_pass};
 pub use mounts::lasting_mounts;
 pub use plan::{Habits, Plan, Terms, plans};
 use serde::{Deserialize, Serialize};
-pub use services::DAEMONS;
+pub use shared::Shared;
 pub use table::{Check, Checks};
-pub use world::World;
+
+use crate::fault::{Fault, Onset};
+use crate::world::{World, probe};
 
 /// Ordered from best to worst. The names are public.
 #[derive(
@@ -95,6 +96,7 @@ pub trait Examine: Send {
 /// One run of a check.
 pub struct Visit<'a> {
     pub world: &'a Arc<World>,
+    pub shared: &'a Arc<Shared>,
     pub deadline: Instant,
     /// A person has asked for it, presumably after a repair.
     pub is_recheck: bool,

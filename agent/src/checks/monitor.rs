@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
-use super::{Judgement, Plan, Terms, Visit, World};
+use super::{Judgement, Plan, Shared, Terms, Visit, World};
 
 /// However often a check is woken, it runs no more often than this.
 const MIN_GAP: Duration = Duration::from_millis(50);
@@ -48,13 +48,14 @@ impl Monitor {
     pub fn start(
         plans: Vec<Plan>,
         world: &Arc<World>,
+        shared: &Arc<Shared>,
         report: impl Fn(Reading) + Clone + Send + 'static,
     ) -> Self {
         let start = |Plan { terms, mut examine }| {
             let (sender, woken) = mpsc::sync_channel(1);
             let waker = Waker(sender, Arc::default());
             let entry = (terms.clone(), waker.clone());
-            let (world, report) = (world.clone(), report.clone());
+            let (world, shared, report) = (world.clone(), shared.clone(), report.clone());
             std::thread::spawn(move || {
                 while !waker.is_stopped() {
                     let (began, is_recheck) =
@@ -62,6 +63,7 @@ impl Monitor {
                     let deadline = began + terms.deadline;
                     let judgement = examine.examine(&Visit {
                         world: &world,
+                        shared: &shared,
                         deadline,
                         is_recheck,
                         waker: Some(&waker),
@@ -108,11 +110,13 @@ pub fn single_pass(plans: Vec<Plan>, world: &Arc<World>) -> Vec<(String, Judgeme
     let (began, (sender, results)) = (Instant::now(), mpsc::channel());
     let end =
         began + plans.iter().map(|plan| plan.terms.deadline).max().unwrap_or_default() + LEEWAY;
+    let shared = Arc::new(Shared::default());
     for Plan { terms, mut examine } in plans {
-        let (world, sender) = (world.clone(), sender.clone());
+        let (world, shared, sender) = (world.clone(), shared.clone(), sender.clone());
         std::thread::spawn(move || {
             let visit = Visit {
                 world: &world,
+                shared: &shared,
                 deadline: began + terms.deadline,
                 is_recheck: false,
                 waker: None,

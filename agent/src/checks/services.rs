@@ -8,6 +8,7 @@ use model::text::list;
 use super::{Examine, Fault, Habits, Judgement, Visit};
 use crate::config::{Name, Program, check};
 use crate::ids::findings;
+use crate::world::DAEMONS;
 
 findings! {
     SERVICE_DOWN = "host/service-down",
@@ -17,8 +18,6 @@ check!(Settings {
     required: BTreeMap<Name, Program> = BTreeMap::new(),
 });
 
-/// Watched without being asked, once they have been seen to run.
-pub const DAEMONS: [&str; 4] = ["slurmd", "munged", "pbs_mom", "kubelet"];
 /// A user could start a process of the same name, to end it later and so raise an alarm.
 const FIRST_USER: u32 = 1000;
 

@@ -5,12 +5,12 @@ use model::text::list;
 
 use super::Session;
 use crate::announce;
-use crate::service::link;
+use crate::schedulers;
 
 impl Session {
     pub(super) fn test_announcement(&self) -> Result<u8> {
         let config = self.source.load()?;
-        let errors = announce::rehearse(link::provisional_name(&config)?, &config.announce);
+        let errors = announce::rehearse(schedulers::provisional_name(&config)?, &config.announce);
         ensure!(!errors.is_empty(), "set webhook, webhook_file or command under [announce] first");
         let lines = errors.iter().map(|(channel, error)| match error {
             None => format!("The {channel} took it."),

@@ -9,17 +9,18 @@ use host::Root;
 use sd_notify::NotifyState;
 
 use super::{Session, exit_code, render};
-use crate::checks::{self, Board, Health, World};
+use crate::checks::{self, Board, Health};
 use crate::config::Config;
 use crate::report::Report;
-use crate::service::link;
+use crate::schedulers;
+use crate::world::World;
 
 const RETRY: Duration = Duration::from_secs(5);
 
 /// Asks the scheduler, if there is one, what it expects of this node.
 pub(super) fn live_world(config: &Config) -> Arc<World> {
     let world = World::new(Root::default(), config);
-    if let Ok(Some(connection)) = link::connect(config) {
+    if let Ok(Some(connection)) = schedulers::connect(config) {
         let mut scene = world.scene();
         // A login node has Slurm's commands, and is none of its nodes.
         match connection.registry.describe() {
@@ -36,7 +37,7 @@ pub(super) fn report(config: &Config, world: &Arc<World>) -> Result<Report> {
     let plans = checks::plans(config);
     let terms: Vec<_> = plans.iter().map(|plan| plan.terms.clone()).collect();
     let board = Board::undamped(terms, checks::single_pass(plans, world));
-    let (mut node, mut summary) = (link::provisional_name(config)?, host::Summary::read());
+    let (mut node, mut summary) = (schedulers::provisional_name(config)?, host::Summary::read());
     if !world.root.is_live() {
         summary = world.root.summary();
         let saved = summary.hostname.as_ref().and_then(|name| name.split('.').next()?.parse().ok());

@@ -9,7 +9,8 @@ use serde_json::json;
 
 use super::Session;
 use crate::config::{self, Config};
-use crate::setup::{self, Outcome};
+use crate::schedulers::Outcome;
+use crate::setup;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -7,11 +7,11 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use cluster::slurm::hook;
-use cluster::{Ending, pbs};
+use cluster::Ending;
 
 use crate::config::{self, Source};
 use crate::protocol::{self, Request};
+use crate::schedulers::{HookCall, Moment};
 
 pub(super) const DEADLINE: Duration = Duration::from_millis(1850);
 
@@ -25,7 +25,6 @@ pub enum Hook {
     Health,
 }
 
-/// PBS says in `arguments` what Slurm says in the environment.
 pub fn run(hook: Hook, arguments: &[OsString], source: Source) {
     let arguments: Vec<String> = arguments.iter().map(|it| it.to_string_lossy().into()).collect();
     // On a thread, since even opening the configuration can hang.
@@ -43,15 +42,11 @@ pub fn run(hook: Hook, arguments: &[OsString], source: Source) {
 }
 
 fn report(hook: Hook, arguments: &[String], source: &Source) -> Result<()> {
-    let variable = |name: &str| std::env::var(name).ok();
-    let is_pbs = !arguments.is_empty();
     let request = match hook {
-        Hook::Prolog if is_pbs => Request::JobStarted(pbs::hook::job_start(arguments)?),
-        Hook::Epilog if is_pbs => Request::JobEnded(pbs::hook::job_end(arguments)?),
-        Hook::Prolog => Request::JobStarted(hook::job_start(&variable)?),
+        Hook::Prolog => HookCall { moment: Moment::Start, arguments }.read()?,
+        Hook::Epilog => HookCall { moment: Moment::End, arguments }.read()?,
         Hook::TaskProlog => return super::task_prolog::run(source),
         Hook::Health => Request::Check,
-        Hook::Epilog => Request::JobEnded(hook::job_end(&variable)?),
     };
     let socket = config::find_socket(source)?;
     match &request {

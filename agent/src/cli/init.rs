@@ -12,9 +12,10 @@ use host::pci::Vendor;
 use serde_json::{Map, Value, json};
 
 use super::{Session, check};
-use crate::checks::probe::Question;
-use crate::checks::{DAEMONS, Health, World, lasting_mounts, nvidia};
+use crate::checks::{Health, lasting_mounts, nvidia};
 use crate::config::{Config, HostPattern, Name, Size};
+use crate::world::probe::Question;
+use crate::world::{DAEMONS, World, nvml};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// What the kernel keeps for itself differs a little from one version to the next.
@@ -113,9 +114,9 @@ fn record(world: &Arc<World>, config: &Config) -> Result<Value> {
     let port = |it: Port| (it.name, it.gbits.map_or(json!({}), |gbits| json!({ "gbits": gbits })));
     list("network", "ports", up.map(port).collect());
 
-    let question = nvidia::Question {
+    let question = nvml::Question {
         library: config.checks.nvidia.library.clone().map(|it| it.0),
-        task: nvidia::Task::Sample,
+        task: nvml::Task::Sample,
     };
     if let Ok(Ok(Sample { gpus, .. })) =
         world.nvml.ask::<Result<Sample, Failure>>(&question, deadline)

@@ -7,10 +7,11 @@ use nix::unistd::{Uid, User};
 
 use super::check::live_world;
 use super::{PATIENCE, Session, render};
-use crate::checks::World;
 use crate::config::{self, Config};
-use crate::isolation::{self, FeatureStatus, Gate, Overview, Plan, Released};
+use crate::gate::Gate;
+use crate::isolation::{self, FeatureStatus, Overview, Plan, Released};
 use crate::protocol::{self, Request, UserRequest};
+use crate::world::World;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

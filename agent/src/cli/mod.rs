@@ -22,9 +22,10 @@ use model::Document;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::checks::{Health, nvidia, probe};
+use crate::checks::Health;
 use crate::config::{self, Source};
 use crate::protocol::{self, History, Request, UserRequest};
+use crate::world::{nvml, probe};
 use crate::{nhc, replay, service, setup, store};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -123,7 +124,7 @@ enum Command {
     Withdraw,
     #[command(name = probe::COMMAND, hide = true)]
     Probe { root: PathBuf },
-    #[command(name = nvidia::COMMAND, hide = true)]
+    #[command(name = nvml::COMMAND, hide = true)]
     ProbeNvml,
 }
 
@@ -239,7 +240,7 @@ impl Session {
                 self.print(&setup::withdraw(&self.source.load()?)?, |it| it.text())?
             }
             Command::Probe { root } => probe::serve(host::Root::new(root)),
-            Command::ProbeNvml => nvidia::serve(),
+            Command::ProbeNvml => nvml::serve(),
         }
         Ok(0)
     }

@@ -32,6 +32,7 @@ pub use values::{AbsolutePath, Amount, FileMode, MAX_TIME, Name, Size, Time, Wit
 use values::{Address, LongOption};
 
 use crate::checks::{Check, Checks};
+use crate::schedulers::SchedulerKind;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -136,6 +137,14 @@ section!(Scheduler {
     timeout: Time = Time::seconds(15),
 });
 
+impl Scheduler {
+    pub fn whereabouts(&self) -> cluster::Whereabouts {
+        let path = |path: &Option<AbsolutePath>| path.clone().map(|it| it.0);
+        let (bin_dir, conf) = (path(&self.bin_dir), path(&self.conf));
+        cluster::Whereabouts { bin_dir, conf, deadline: self.timeout.0 }
+    }
+}
+
 section!(Canary {
     user: Option<String> = None,
     account: Option<String> = None,
@@ -158,16 +167,6 @@ section!(Drain {
 });
 
 section!(Jobs { publish: bool = false, admin_comment: bool = false });
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum SchedulerKind {
-    Auto,
-    Slurm,
-    Pbs,
-    Kubernetes,
-    None,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]

@@ -8,12 +8,12 @@ use jiff::Timestamp;
 use model::account::{Account, GpuAccess, MemoryLimit, Mishap};
 use model::text::{list, one_line, size};
 
-use super::access::Access;
 use super::sweep::{is_login, tenant_at};
 use super::{Claim, Tenant, Warden};
-use crate::checks::kernel::OomKill;
-use crate::checks::probe::Question;
 use crate::ids::{JOB_OOM, LEASE_OOM, LOGIN_OOM, NODE_OOM};
+use crate::world::OomKill;
+use crate::world::access::Access;
+use crate::world::probe::Question;
 
 /// Whose limit a cgroup has, in a user's words.
 fn owner(root: &host::Root, path: &str) -> String {
@@ -164,7 +164,7 @@ impl Warden {
 
     /// Keeps each of the kernel's kills for its victim's user, with the limit that caused it.
     pub(super) fn note_oom_kills(&self) {
-        let kills = std::mem::take(&mut lock(&self.world.log).oom_kills);
+        let kills = std::mem::take(&mut *lock(&self.world.oom_kills));
         for OomKill { program, victim, limited, is_node_wide, .. } in kills {
             let Some((pid, uid)) = victim else { continue };
             let victim = format!("{} (pid {pid}) was killed", one_line(&program, 15));

@@ -6,8 +6,9 @@ use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
-use super::Gate;
-use crate::config::{Config, Mode, SchedulerKind};
+use crate::config::{Config, Mode};
+use crate::gate::Gate;
+use crate::schedulers::SchedulerKind;
 
 /// The names are public.
 #[derive(

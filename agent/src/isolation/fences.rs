@@ -10,12 +10,12 @@ use host::accelerators::Accelerator;
 use host::cgroup::Tree;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 
-use super::gate::{Fence, Policy};
 use super::ledger::Fencing;
 use super::warden::State;
-use super::{Feature, Gate, Ledger, Warden};
+use super::{Feature, Ledger, Warden};
 use crate::config::Config;
 use crate::event::Kind;
+use crate::gate::{Fence, Gate, Policy};
 
 /// It exists only while jobs are fenced, and outlasts the service as the gate does. Each file is
 /// named after a job's cgroup, and lists the scheduler's numbers of the GPUs if the fence is ours.

@@ -8,9 +8,9 @@ use host::accelerators::{Accelerator, Node};
 use host::worker::Error;
 use serde::{Deserialize, Serialize};
 
-use crate::checks::World;
-use crate::checks::probe::Question;
 use crate::config;
+use crate::world::World;
+use crate::world::probe::Question;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inventory {

@@ -16,10 +16,10 @@ use model::JobId;
 
 use super::ledger::{Cgroup, Fencing, Job};
 use super::{Feature, Tenant, Warden};
-use crate::checks::Fault;
-use crate::checks::probe::Question;
 use crate::event::Kind;
+use crate::fault::Fault;
 use crate::ids::JOB_UNFENCED;
+use crate::world::probe::Question;
 
 /// Between two questions to the scheduler about one job.
 const ASK_AGAIN: Duration = Duration::from_mins(1);

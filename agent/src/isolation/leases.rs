@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::allotment::{Caller, visible_devices};
 use super::ledger::{Cgroup, Lease};
+use super::sweep::Occupancy;
 use super::sweep::is_login;
 use super::{Feature, Tenant, Warden, vram};
 use crate::event::Kind;
@@ -160,7 +161,7 @@ impl Warden {
 
     /// Those who are in this user's way on a GPU, whether or not they have a lease.
     fn strangers(&self, uid: u32) -> Result<Vec<Occupant>> {
-        let (users, readings, _) =
+        let Occupancy { users, readings, .. } =
             self.look_at_gpus().context("cannot tell which GPUs are in use")?;
         let state = self.state();
         let mut strangers = Vec::new();

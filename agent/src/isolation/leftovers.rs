@@ -17,7 +17,7 @@ use model::text::{list, one_line, size};
 use serde::{Deserialize, Serialize};
 
 use super::{Claim, Tenant};
-use crate::checks::Fault;
+use crate::fault::Fault;
 use crate::ids::{GPU_MEMORY_STUCK, LEFTOVER, UNKILLABLE};
 
 /// Between looks, once there is nothing to do but report.

@@ -2,14 +2,12 @@
 //!
 //! The [`Ledger`] says who has what. The [`Warden`] keeps it true, and makes the kernel agree with
 //! it: through the `gate` for GPUs, and through systemd for `memory`. In `observe` it keeps the
-//! ledger and changes nothing. `access` reads back what the kernel really allows, for the audit.
+//! ledger and changes nothing.
 
-pub mod access;
 mod account;
 mod allotment;
 mod features;
 mod fences;
-mod gate;
 mod inventory;
 mod jobs;
 mod leases;
@@ -25,7 +23,6 @@ mod warden;
 
 pub use features::{Feature, FeatureStatus, State};
 pub use fences::{DECISIONS, decision_file};
-pub use gate::Gate;
 pub use inventory::Inventory;
 pub use leases::{LeaseAnswer, LeaseGrant, LeaseRequest, Occupant};
 pub use ledger::{Claim, Ledger, Tenant};

@@ -14,8 +14,8 @@ use super::leftovers::describe;
 use super::memory::{Slice, Wanted};
 use super::overview::{self, Gpu};
 use super::{Feature, FeatureStatus, Inventory, Ledger, State, Warden, sweep};
-use crate::checks::World;
 use crate::config::{Config, Mode};
+use crate::world::World;
 
 /// The JSON form is public.
 #[derive(Debug, Serialize)]

@@ -11,10 +11,11 @@ use serde::Serialize;
 
 use super::leases::DEVICES_GROUP;
 use super::ledger::Fencing;
-use super::{Gate, Ledger, Warden, fences, memory, vram};
-use crate::checks::World;
+use super::{Ledger, Warden, fences, memory, vram};
 use crate::config::Config;
 use crate::event::Kind;
+use crate::gate::Gate;
+use crate::world::World;
 
 /// The JSON form is public.
 #[derive(Debug, Serialize)]

@@ -15,11 +15,11 @@ use model::{Action, JobId};
 use super::leftovers::{Outcome, Sight, Terms, User, describe};
 use super::vram::{self, Readings};
 use super::{Feature, Inventory, Tenant, Warden};
-use crate::checks::World;
-use crate::checks::probe::Question;
 use crate::config::Config;
 use crate::event::Kind;
 use crate::ids::LEFTOVER;
+use crate::world::World;
+use crate::world::probe::Question;
 
 /// The job or lease that has this cgroup.
 pub fn tenant_at(root: &host::Root, place: &Place) -> Option<Tenant> {
@@ -73,10 +73,17 @@ pub fn users(
     Ok(holders.into_iter().map(user).collect())
 }
 
+pub(super) struct Occupancy {
+    /// Every process that holds a GPU in any way.
+    pub users: Vec<User>,
+    /// What the drivers say of their memory.
+    pub readings: Readings,
+    /// Mappings could be read too.
+    is_whole: bool,
+}
+
 impl Warden {
-    /// Every process that holds a GPU in any way, what the drivers say of their memory, and whether
-    /// mappings could be read.
-    pub(super) fn look_at_gpus(&self) -> Result<(Vec<User>, Readings, bool), Error> {
+    pub(super) fn look_at_gpus(&self) -> Result<Occupancy, Error> {
         let state = self.state();
         let (config, inventory) = (state.config.clone(), state.ledger.inventory.clone());
         let live = state.ledger.claims().into_iter().filter_map(|it| it.cgroup);
@@ -91,7 +98,7 @@ impl Warden {
         // A process that is stuck with its memory locked hides only mappings.
         let thorough = look(Some(live));
         let is_whole = thorough.is_ok();
-        Ok((thorough.or_else(|_| look(None))?, readings, is_whole))
+        Ok(Occupancy { users: thorough.or_else(|_| look(None))?, readings, is_whole })
     }
 
     pub(super) fn sweep(&self) {
@@ -111,7 +118,7 @@ impl Warden {
         let (config, inventory) = (state.config.clone(), state.ledger.inventory.clone());
         drop(state);
 
-        let Ok((users, readings, is_whole)) = self.look_at_gpus() else { return };
+        let Ok(Occupancy { users, readings, is_whole }) = self.look_at_gpus() else { return };
         let too_much = |gpu: &Accelerator| {
             let is_amd = gpu.vendor == Some(Vendor::Amd);
             let limit = if is_amd {

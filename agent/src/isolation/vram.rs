@@ -13,12 +13,13 @@ use super::leftovers::subject;
 use super::sweep::tenant_at;
 use super::warden::State;
 use super::{Claim, Feature, Inventory, Ledger, Tenant, Warden};
-use crate::checks::nvidia::{self, Task};
-use crate::checks::probe::Question;
-use crate::checks::{Fault, World};
 use crate::config::{Amount, Config, Share};
 use crate::event::Kind;
+use crate::fault::Fault;
 use crate::ids::GPU_MEMORY_LIMIT;
+use crate::world::World;
+use crate::world::nvml::{self, Task};
+use crate::world::probe::Question;
 
 /// What holds a job or lease to its limit, from the weakest to the strongest. The names are public.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -46,7 +47,7 @@ fn ask_nvml<T: serde::de::DeserializeOwned>(
     deadline: Instant,
 ) -> Option<T> {
     let question =
-        nvidia::Question { library: config.checks.nvidia.library.clone().map(|it| it.0), task };
+        nvml::Question { library: config.checks.nvidia.library.clone().map(|it| it.0), task };
     let answer = world.nvml.ask::<Result<T, Failure>>(&question, deadline).ok()?;
     if world.scene().release_gpus {
         world.nvml.retire();

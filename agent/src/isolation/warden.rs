@@ -16,14 +16,14 @@ use model::RuleId;
 
 use super::allotment::Waiter;
 use super::features::Machine;
-use super::{
-    Feature, FeatureStatus, Gate, Inventory, Ledger, State as FeatureState, Summary, Tenant,
-};
-use crate::checks::{Fault, World};
+use super::{Feature, FeatureStatus, Inventory, Ledger, State as FeatureState, Summary, Tenant};
 use crate::condition;
 use crate::config::Config;
 use crate::event::{Event, Kind};
+use crate::fault::Fault;
+use crate::gate::Gate;
 use crate::ids;
+use crate::world::World;
 
 const BUSY_ROUND: Duration = Duration::from_secs(1);
 const IDLE_ROUND: Duration = Duration::from_secs(30);
@@ -48,6 +48,7 @@ pub struct Warden {
     pub(super) systemd: Systemd,
     state: Mutex<State>,
     saved: Mutex<Ledger>,
+    published: Mutex<Option<Arc<Published>>>,
     /// Held while limits are set through systemd, or lifted.
     pub(super) limiting: Mutex<()>,
     wake: SyncSender<()>,
@@ -150,12 +151,18 @@ impl Warden {
             systemd: Systemd::default(),
             state: Mutex::new(state),
             saved: Mutex::new(ledger),
+            published: Mutex::default(),
             limiting: Mutex::default(),
             wake,
         });
         let own = warden.clone();
         std::thread::spawn(move || own.go_round(&woken, report));
         warden
+    }
+
+    /// `None` before the first round.
+    pub fn published(&self) -> Option<Arc<Published>> {
+        lock(&self.published).clone()
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -296,7 +303,7 @@ impl Warden {
         });
         let events = std::mem::take(&mut state.events);
         drop(state);
-        let before = self.world.scene().isolation.replace(published.clone());
+        let before = lock(&self.published).replace(published.clone());
         let is_same = before.is_some_and(|it| {
             (&it.faults, &it.leftovers) == (&published.faults, &published.leftovers)
         });

@@ -32,7 +32,7 @@ use faults::Faults;
 use jiff::Timestamp;
 pub use messages::*;
 use model::text::list;
-pub use pace::Urgency;
+pub use pace::{Urgency, is_cheap_to_list};
 use proof::Proof;
 use repair::Repair;
 use replacements::Replacements;

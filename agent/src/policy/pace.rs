@@ -14,6 +14,8 @@ use super::Context;
 const LOOK_INTERVAL: Duration = Duration::from_secs(30);
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const MIN_CROWD_WAIT: Duration = Duration::from_secs(5);
+/// If all of these list all, that is as much as 25 listings of 10,000 nodes.
+const MAX_CHEAP_FLEET: usize = 500;
 
 /// How many other nodes may be under test before this one waits its turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +34,12 @@ impl Urgency {
     pub fn came_too_late(self, node: &Node) -> bool {
         node.fenced_earlier >= self as usize
     }
+}
+
+/// Whether every node may list the fleet to learn of the budget. In a larger fleet they do so one
+/// at a time, under the lock.
+pub fn is_cheap_to_list(node: &Node) -> bool {
+    node.fleet_size <= MAX_CHEAP_FLEET
 }
 
 /// Up to so many milliseconds for each of `count`, in whole seconds: a small fleet never waits.

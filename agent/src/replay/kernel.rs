@@ -15,9 +15,10 @@ use serde::de::IgnoredAny;
 
 use super::{Replay, Replayed};
 use crate::checks::kernel::{Ledger, Recogniser};
-use crate::checks::{Check, Fault, Terms, plans};
+use crate::checks::{Check, Terms, plans};
 use crate::condition::Condition;
 use crate::config::{Config, MAX_TIME};
+use crate::fault::Fault;
 use crate::ids::FILE_SYSTEM_STOPPED;
 
 const BOOT_LINE: &str = "Linux version ";

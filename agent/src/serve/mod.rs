@@ -2,6 +2,7 @@
 //! but a job's record.
 
 mod access;
+mod desk;
 mod http;
 pub mod listener;
 mod metrics;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use access::Access;
+pub use desk::{Desk, Query};
 
 use crate::event::Event;
 use crate::report::Status;

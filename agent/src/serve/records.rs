@@ -11,13 +11,12 @@ use host::worker::lock;
 use model::JobId;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use super::{Desk, Query};
 use crate::isolation::Warden;
 use crate::jobs::JobRecord;
 use crate::protocol::{Response, UserRequest};
-use crate::service::{Inbox, Message};
 
 type UidAndKind = (u32, Discriminant<UserRequest>);
 
@@ -32,7 +31,7 @@ type Spent = HashMap<Option<u32>, u32>;
 
 #[derive(Clone)]
 pub struct Records {
-    inbox: Inbox,
+    desk: Desk,
     /// When this second began, and the requests in it.
     rations: Arc<Mutex<(Instant, Spent)>>,
     subuids: Arc<host::Subuids>,
@@ -42,10 +41,10 @@ pub struct Records {
 }
 
 impl Records {
-    pub fn new(inbox: Inbox, warden: Arc<Warden>) -> Self {
+    pub fn new(desk: Desk, warden: Arc<Warden>) -> Self {
         let rations = Arc::new(Mutex::new((Instant::now(), HashMap::new())));
         let subuids = Arc::new(host::Root::default().subuids());
-        Self { inbox, rations, subuids, warden, served: Arc::default() }
+        Self { desk, rations, subuids, warden, served: Arc::default() }
     }
 
     pub fn admits(&self, uid: Option<u32>) -> bool {
@@ -63,11 +62,7 @@ impl Records {
     }
 
     pub async fn find(&self, job: JobId) -> Result<Option<JobRecord>, String> {
-        let (reply, answer) = oneshot::channel();
-        self.inbox
-            .try_send(Message::Lookup(job, reply))
-            .map_err(|_| "the service is not keeping up")?;
-        answer.await.map_err(|_| "the service is stopping")?
+        self.desk.ask(|reply| Query::Lookup(job, reply)).await
     }
 
     /// The rations and the deadline together bound the number of open connections.

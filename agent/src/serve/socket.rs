@@ -10,11 +10,11 @@ use anyhow::{Result, ensure};
 use nix::unistd::Uid;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::{Semaphore, watch};
 
+use super::{Desk, Query};
 use crate::isolation::Warden;
 use crate::protocol::{Request, Response};
-use crate::service::{Inbox, Message};
 
 const MAX_REQUEST_BYTES: u64 = 4096;
 const MAX_CONNECTIONS: usize = 256;
@@ -23,9 +23,9 @@ const DEADLINE: Duration = Duration::from_secs(10);
 /// What requests are passed on to.
 #[derive(Clone)]
 pub struct Backend {
-    pub inbox: Inbox,
+    pub desk: Desk,
     pub warden: Arc<Warden>,
-    /// Those that have begun, and have yet to reach the inbox.
+    /// Those that have begun, and have yet to reach the engine.
     pub reloads: watch::Receiver<usize>,
 }
 
@@ -85,7 +85,7 @@ async fn converse(
 }
 
 async fn answer(line: &str, peer: Uid, backend: Backend) -> Response {
-    let Backend { inbox, warden, mut reloads } = backend;
+    let Backend { desk, warden, mut reloads } = backend;
     let request = serde_json::from_str(line)
         .map_err(|why| format!("the service cannot read the request: {why}"))?;
     // The warden hears of a job at once, since its task prolog may be right behind.
@@ -108,9 +108,5 @@ async fn answer(line: &str, peer: Uid, backend: Backend) -> Response {
         }
         _ => {}
     }
-    let (reply, answer) = oneshot::channel();
-    inbox
-        .try_send(Message::Request(request, reply))
-        .map_err(|_| "the service is not keeping up")?;
-    answer.await.map_err(|_| "the service is stopping")?
+    desk.ask(|reply| Query::Request(request, reply)).await
 }

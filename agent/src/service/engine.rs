@@ -15,7 +15,6 @@ use super::clock::Clock;
 use super::errands::{self, Errand, Errands, in_background};
 use super::health::{Audience, Health};
 use super::journal::Journal;
-use super::link::Link;
 use super::relay::Relay;
 use super::tenants::Tenants;
 use super::{Inbox, Message};
@@ -28,7 +27,8 @@ use crate::isolation::Warden;
 use crate::jobs::Incident;
 use crate::policy::{Context, Policy, SetUp, Settings, Standing};
 use crate::protocol::{Request, Response};
-use crate::serve::Snapshot;
+use crate::schedulers::Link;
+use crate::serve::{Query, Snapshot};
 use crate::store::Store;
 
 const BUSY_TICK: Duration = Duration::from_millis(200);
@@ -82,6 +82,7 @@ impl Engine {
         let warden = Warden::start(health.world.clone(), &config, move |events| {
             _ = outbox.send(Message::Isolated(events))
         });
+        health.shared.warden.get_or_init(|| warden.clone());
         Self {
             warden,
             config,
@@ -184,7 +185,7 @@ impl Engine {
     fn save(&mut self) {
         self.journal.note_state("policy", &self.policy);
         if std::mem::take(&mut self.health.has_changed) {
-            self.journal.note_state("kernel", &lock(&self.health.world.log).ledger);
+            self.journal.note_state("kernel", &lock(&self.health.shared.log).ledger);
             self.journal.note_state("faults", &self.health.board.confirmed(&self.health.boot_id));
         }
         if std::mem::take(&mut self.tenants.has_changed) {
@@ -240,12 +241,14 @@ impl Engine {
 
     pub(super) fn handle(&mut self, message: Message) {
         match message {
-            Message::Request(Request::JobEnded(end), reply) => self.job_ended(end, reply),
-            Message::Request(request, reply) => _ = reply.send(self.answer(request)),
+            Message::Asked(Query::Request(Request::JobEnded(end), reply)) => {
+                self.job_ended(end, reply)
+            }
+            Message::Asked(Query::Request(request, reply)) => _ = reply.send(self.answer(request)),
             Message::Finished(outcome) => {
                 self.with_policy(|policy, cx| policy.finished(*outcome, cx))
             }
-            Message::Lookup(job, reply) => {
+            Message::Asked(Query::Lookup(job, reply)) => {
                 let running = self.tenants.get(job).map(|record| Ok(Some(record.clone())));
                 let found = running.unwrap_or_else(|| self.journal.outcome(job));
                 let _ = reply.send(found.map_err(|why| format!("cannot read the record: {why:#}")));

@@ -5,11 +5,10 @@ use std::time::{Duration, Instant};
 use model::JobId;
 
 use super::engine::Engine;
-use super::link::{self, Link};
 use super::{Inbox, Message};
 use crate::actions;
 use crate::checks::lasting_mounts;
-use crate::config::SchedulerKind;
+use crate::schedulers::{self, Link, SchedulerKind};
 
 const RECONNECT: Duration = Duration::from_secs(30);
 /// Every node asks the one controller, so this is long.
@@ -69,7 +68,9 @@ impl Engine {
     pub(super) fn start_errands(&mut self) {
         if self.errands.connect.take_if_due() {
             let config = Box::new(self.config.clone());
-            in_background(&self.inbox, move || Message::Connected(link::connect(&config), config));
+            in_background(&self.inbox, move || {
+                Message::Connected(schedulers::connect(&config), config)
+            });
         }
         let (root, mut scene) = (self.health.world.root.clone(), self.health.world.scene());
         for job in std::mem::take(&mut scene.vanished) {
@@ -125,7 +126,7 @@ impl Engine {
 
     pub(super) fn connected(&mut self, link: Link) {
         match &link {
-            Ok(Some(link::Connection { executor, .. })) => {
+            Ok(Some(schedulers::Connection { executor, .. })) => {
                 tracing::info!(
                     "{} knows this node as {}",
                     executor.scheduler.name(),

@@ -12,12 +12,14 @@ use model::{Action, JobId, RuleId};
 use super::tenants::{Struck, Tenants};
 use super::{Inbox, Message};
 use crate::checks::kernel::{self, Code, Ledger};
-use crate::checks::{self, Board, Check, Confirmed, Fault, Figures, Gpu, Monitor, Reading, World};
+use crate::checks::{self, Board, Check, Confirmed, Figures, Gpu, Monitor, Reading, Shared};
 use crate::condition;
 use crate::config::Config;
 use crate::event::{Event, Kind};
+use crate::fault::Fault;
 use crate::jobs::Incident;
 use crate::policy::{Fitness, Impairment, Occurrence, Policy};
+use crate::world::World;
 
 /// The history has one event for like lines of the kernel's in this time.
 const QUIET: Duration = Duration::from_mins(1);
@@ -25,6 +27,7 @@ const MAX_QUIETED: usize = 64;
 
 pub struct Health {
     pub world: Arc<World>,
+    pub shared: Arc<Shared>,
     pub monitor: Monitor,
     pub board: Board,
     pub fitness: Fitness,
@@ -57,11 +60,13 @@ impl Audience<'_> {
 impl Health {
     pub fn start(config: &Config, inbox: &Inbox, ledger: Ledger, known: Confirmed) -> Self {
         let world = World::new(host::Root::default(), config);
-        lock(&world.log).ledger = ledger;
+        let shared = Arc::new(Shared::default());
+        lock(&shared.log).ledger = ledger;
         let boot_id = world.root.boot_id().unwrap_or_default();
         let known = if known.boot_id == boot_id { known } else { Confirmed::default() };
         let mut health = Self {
             world,
+            shared,
             monitor: Monitor::default(),
             board: Board::default(),
             fitness: Fitness::default(),
@@ -85,7 +90,7 @@ impl Health {
         let mut known = self.board.confirmed(&self.boot_id);
         known
             .faults
-            .insert(Check::Kernel.to_string(), lock(&self.world.log).ledger.faults().collect());
+            .insert(Check::Kernel.to_string(), lock(&self.shared.log).ledger.faults().collect());
         self.launch(config, inbox, &known);
     }
 
@@ -94,7 +99,7 @@ impl Health {
         self.exempt.clone_from(&config.drain.budget_exempt);
         self.board =
             Board::new(plans.iter().map(|plan| plan.terms.clone()), known, Timestamp::now());
-        self.monitor = Monitor::start(plans, &self.world, move |it| {
+        self.monitor = Monitor::start(plans, &self.world, &self.shared, move |it| {
             _ = inbox.send(Message::Read(Box::new(it)))
         });
         self.assess();
@@ -151,7 +156,7 @@ impl Health {
     }
 
     pub fn pass_on_kernel_news(&mut self, audience: &mut Audience) {
-        let news = std::mem::take(&mut lock(&self.world.log).news);
+        let news = std::mem::take(&mut lock(&self.shared.log).news);
         self.quieted.retain(|_, since| since.elapsed() < QUIET);
         for (event, times) in news {
             let (now, gpu) = (Timestamp::now(), self.gpu(&event.subject));
@@ -227,7 +232,7 @@ impl Health {
         let is_overruled =
             |fault: &Fault| policy.overruled().contains(&occurrence(fault, &self.boot_id));
         let forgot =
-            !policy.overruled().is_empty() && lock(&self.world.log).ledger.forget(is_overruled);
+            !policy.overruled().is_empty() && lock(&self.shared.log).ledger.forget(is_overruled);
         let is_returning =
             policy.has_drained() && self.fitness.impairments.iter().all(|it| it.is_of_return_test);
         let mut scene = self.world.scene();

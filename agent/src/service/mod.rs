@@ -5,7 +5,6 @@ mod engine;
 mod errands;
 mod health;
 mod journal;
-pub mod link;
 mod logging;
 mod relay;
 mod requests;
@@ -24,15 +23,14 @@ use nix::unistd::{Uid, User};
 use sd_notify::NotifyState;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 
 use crate::checks::Reading;
 use crate::config::{self, Config, Source};
 use crate::event::Event;
-use crate::jobs::JobRecord;
 use crate::policy::{Outcome, SetUp};
-use crate::protocol::{Request, Response};
-use crate::serve::{self, Access, records::Records};
+use crate::schedulers;
+use crate::serve::{self, Access, Desk, Query, records::Records};
 use crate::store::Store;
 
 const INBOX_SIZE: usize = 1024;
@@ -42,9 +40,8 @@ const STOP_MICROS: u32 = 20_000_000;
 pub type Inbox = mpsc::SyncSender<Message>;
 
 pub enum Message {
-    Request(Request, oneshot::Sender<Response>),
+    Asked(Query),
     Finished(Box<Outcome>),
-    Lookup(JobId, oneshot::Sender<Result<Option<JobRecord>, String>>),
     Read(Box<Reading>),
     Surveyed(SetUp),
     Described(cluster::Result<cluster::Description>),
@@ -54,7 +51,7 @@ pub enum Message {
     /// The warden has news for the checks, and these events.
     Isolated(Vec<Event>),
     /// With the configuration that it was made from.
-    Connected(link::Link, Box<Config>),
+    Connected(schedulers::Link, Box<Config>),
     Reloaded(Result<Box<Config>, String>),
     Stop,
 }
@@ -97,7 +94,7 @@ async fn serve(source: Source, config: Config) -> Result<()> {
         (config.state_dir.0.clone(), config.socket.0.clone(), config.http.listen);
     let scheduler_user =
         User::from_name(&config.scheduler.user).ok().flatten().map(|user| user.uid);
-    let node = link::provisional_name(&config)?;
+    let node = schedulers::provisional_name(&config)?;
 
     let opened = make_dir(&state_dir).and_then(|()| Store::open(&state_dir));
     let (store, policy) =
@@ -127,8 +124,10 @@ async fn serve(source: Source, config: Config) -> Result<()> {
     let scheme = access.borrow().scheme();
     tracing::info!("serving {scheme}://{}/ and {}", http.local_addr()?, socket.display());
     let (publish, snapshots) = watch::channel(Arc::new(first));
+    let queries = inbox.clone();
+    let desk = Desk::new(move |query| queries.try_send(Message::Asked(query)).is_ok());
     let (records, user_socket) =
-        (Records::new(inbox.clone(), engine.warden.clone()), config::user_socket(&socket));
+        (Records::new(desk.clone(), engine.warden.clone()), config::user_socket(&socket));
     match serve::socket::listen(&user_socket, 0o666) {
         Ok(listener) => _ = tokio::spawn(records.clone().serve(listener)),
         Err(why) => {
@@ -137,8 +136,7 @@ async fn serve(source: Source, config: Config) -> Result<()> {
     }
     tokio::spawn(serve::listener::serve(http, access, snapshots, records));
     let (count_reloads, reloads) = watch::channel(0);
-    let backend =
-        serve::socket::Backend { inbox: inbox.clone(), warden: engine.warden.clone(), reloads };
+    let backend = serve::socket::Backend { desk, warden: engine.warden.clone(), reloads };
     tokio::spawn(serve::socket::serve(local, scheduler_user, backend));
     let mut engine = tokio::task::spawn_blocking(move || engine.run(&messages, &publish));
     let _ = sd_notify::notify(&[NotifyState::Ready]);

@@ -18,6 +18,7 @@ use crate::event::{Event, Kind};
 use crate::ids;
 use crate::protocol::Request;
 use crate::report::Status;
+use crate::serve::Query;
 
 /// An unchanged verdict is shown again this often, so that a dead agent can be told by its age.
 const HEARTBEAT: Duration = Duration::from_mins(5);
@@ -175,6 +176,6 @@ impl Engine {
                 Request::JobEnded(end)
             }
         };
-        self.handle(Message::Request(request, oneshot::channel().0));
+        self.handle(Message::Asked(Query::Request(request, oneshot::channel().0)));
     }
 }

@@ -67,7 +67,7 @@ impl Engine {
             reboots: self.policy.reboots().clone(),
             busy: self.executor().is_some() && !self.policy.is_settled()
                 || self.health.board.is_rechecking(jiff::Timestamp::now()),
-            isolation: self.health.world.scene().isolation.as_ref().map(|it| it.summary.clone()),
+            isolation: self.warden.published().map(|it| it.summary.clone()),
             age_seconds: 0.0,
         };
         let (events, counters) = (self.journal.recent.clone(), self.journal.counters.clone());
@@ -76,7 +76,7 @@ impl Engine {
             events,
             counters,
             announcements: self.announcer.counts(&self.config.announce),
-            kernel: lock(&self.health.world.log).ledger.counts.clone(),
+            kernel: lock(&self.health.shared.log).ledger.counts.clone(),
             publishes_jobs: self.config.jobs.publish,
             details: self.config.http.details,
             taken: Instant::now(),

@@ -3,51 +3,18 @@
 
 use std::time::Duration;
 
-use cluster::slurm::Wiring;
 use cluster::{GpuRequest, Node, Scheduler};
-use model::text::list;
-use serde::Serialize;
 
-use super::advice::Advice;
-use super::hooks::{EPILOG, HEALTH, Hook, PROLOG, TASK_PROLOG, Trace};
-use crate::config::{Config, SchedulerKind};
+use crate::config::Config;
 use crate::protocol::{self, History, NoAnswer, Request};
 use crate::report::Status;
-use crate::service::link;
+use crate::schedulers::{self, Item, Outcome, SchedulerKind};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Outcome {
-    Ok,
-    Warning,
-    Failed,
-}
-
-/// The JSON form is public.
-#[derive(Debug, Serialize)]
-pub struct Item {
-    pub name: &'static str,
-    pub outcome: Outcome,
-    pub detail: String,
-    pub fix: Option<String>,
-}
-
-impl Item {
-    fn new(name: &'static str, outcome: Outcome, detail: impl ToString) -> Self {
-        Self { name, outcome, detail: detail.to_string(), fix: None }
-    }
-
-    fn fix(self, fix: impl Into<String>) -> Self {
-        Self { fix: Some(fix.into()), ..self }
-    }
-}
-
 pub fn verify(config: &Config) -> Vec<Item> {
     let status = protocol::ask::<Status>(&config.socket.0, &Request::Status, PATIENCE);
-    let connection = link::connect(config);
+    let connection = schedulers::connect(config);
     let found = connection.as_ref().ok().and_then(Option::as_ref);
     let mut items = vec![service(config, status, found.map(|it| it.executor.scheduler.name()))];
     let connection = match connection {
@@ -80,23 +47,8 @@ pub fn verify(config: &Config) -> Vec<Item> {
         Outcome::Ok,
         format!("{} knows this node as {name}", scheduler.name()),
     ));
-    match connection.registry.wiring() {
-        Ok(Some(wiring)) => items.extend(hooks(config, &wiring)),
-        Ok(None) if has_heard_of_a_job(config) => {
-            items.push(Item::new(
-                "jobs",
-                Outcome::Ok,
-                "the service has heard of jobs that ended here",
-            ));
-        }
-        Ok(None) => {
-            let item = Item::new("jobs", Outcome::Warning, "the service has heard of no job yet");
-            let advice = connection.registry.hook_dir().map(|dir| Advice::for_pbs(&dir));
-            let advice = advice.filter(|it| !it.commands.is_empty()).map(|it| it.text());
-            items.push(item.fix(advice.unwrap_or("Run one on this node, and check again.".into())));
-        }
-        Err(why) => items.push(Item::new("hooks", Outcome::Failed, why)),
-    }
+    let hooks = connection.hooks.verify(has_heard_of_a_job(config));
+    items.extend(hooks.unwrap_or_else(|why| vec![Item::new("hooks", Outcome::Failed, why)]));
     if scheduler.capabilities().canary {
         items.push(canary(scheduler, &node));
     }
@@ -138,47 +90,6 @@ fn has_heard_of_a_job(config: &Config) -> bool {
     let history =
         protocol::ask::<History>(&config.socket.0, &Request::History { limit: 1 }, PATIENCE);
     history.is_ok_and(|it| !it.jobs.is_empty())
-}
-
-fn hooks(config: &Config, wiring: &Wiring) -> Vec<Item> {
-    let judge = |hook: Hook, is_needed: bool| {
-        let item = |outcome, detail: String| Some(Item::new(hook.key, outcome, detail));
-        if let Some((file, _)) = wiring.stale.as_ref().filter(|(_, keys)| keys.contains(&hook.key))
-        {
-            let item = item(
-                Outcome::Failed,
-                format!("the controller has it, and {} here does not", file.display()),
-            );
-            return item
-                .map(|it| it.fix("Copy slurm.conf to this node, and run `scontrol reconfigure`."));
-        }
-        match hook.trace(wiring) {
-            Trace::Called(file) => item(Outcome::Ok, format!("{} calls nodemedic", file.display())),
-            Trace::Broken(why) => item(Outcome::Failed, why),
-            Trace::Absent if !is_needed => None,
-            Trace::Absent => {
-                let programs = list(hook.programs(wiring).iter().map(|it| it.display()), ", ");
-                let absent = if programs.is_empty() {
-                    item(Outcome::Failed, "slurm.conf sets none".into())
-                } else if has_heard_of_a_job(config) {
-                    // The site's script may build the name as it runs.
-                    item(
-                        Outcome::Warning,
-                        format!(
-                            "no call of nodemedic was found in {programs}, though jobs have been reported"
-                        ),
-                    )
-                } else {
-                    item(Outcome::Failed, format!("no call of nodemedic was found in {programs}"))
-                };
-                let mut advice = Advice::default();
-                advice.add(hook, wiring);
-                absent.map(|it| it.fix(advice.text()))
-            }
-        }
-    };
-    let all = [(PROLOG, true), (EPILOG, true), (TASK_PROLOG, false), (HEALTH, false)];
-    all.into_iter().filter_map(|(hook, is_needed)| judge(hook, is_needed)).collect()
 }
 
 fn canary(scheduler: &dyn Scheduler, node: &Node) -> Item {

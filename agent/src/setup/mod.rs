@@ -2,10 +2,9 @@
 //! done, and handing the node back.
 
 mod advice;
-mod hooks;
 mod live;
 mod withdraw;
 
 pub use advice::advise;
-pub use live::{Outcome, verify};
+pub use live::verify;
 pub use withdraw::withdraw;

@@ -9,7 +9,7 @@ use model::text::{count, list};
 use serde::Serialize;
 
 use crate::config::Config;
-use crate::service::link;
+use crate::schedulers;
 
 /// A fence cannot be taken down while a canary is still ending behind it.
 const CANARY_POLLS: usize = 30;
@@ -28,7 +28,7 @@ pub struct Withdrawn {
 pub fn withdraw(config: &Config) -> Result<Withdrawn> {
     let is_running = std::os::unix::net::UnixStream::connect(&config.socket.0).is_ok();
     ensure!(!is_running, "the service is running, and would drain the node again; stop it first");
-    match link::connect(config).map_err(|why| anyhow!(why))? {
+    match schedulers::connect(config).map_err(|why| anyhow!(why))? {
         Some(connection) => Ok(hand_back(&*connection.executor.scheduler)?),
         None => Ok(Withdrawn::default()),
     }

@@ -9,5 +9,7 @@ mod programs;
 mod scheduler;
 pub mod slurm;
 pub mod tls;
+pub mod units;
 
+pub use programs::{Whereabouts, complaint};
 pub use scheduler::*;

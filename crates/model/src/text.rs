@@ -36,6 +36,21 @@ pub fn size(bytes: u64) -> String {
     format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)).replace(".0 ", " ")
 }
 
+/// "40 s", "3 min", "2 h 5 min", "3 d 4 h".
+pub fn duration(seconds: u64) -> String {
+    let pair = |large: u64, name: &str, small: u64, small_name: &str| match seconds % large / small
+    {
+        0 => format!("{} {name}", seconds / large),
+        rest => format!("{} {name} {rest} {small_name}", seconds / large),
+    };
+    match seconds {
+        ..60 => format!("{seconds} s"),
+        60..3600 => pair(60, "min", 1, "s"),
+        3600..86400 => pair(3600, "h", 60, "min"),
+        _ => pair(86400, "d", 3600, "h"),
+    }
+}
+
 /// One word of a shell's command, quoted only if it must be.
 pub fn shell_word(word: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "_-./:,=+@%".contains(c);
@@ -61,6 +76,12 @@ mod tests {
     #[test]
     fn control_characters_do_not_survive() {
         assert_eq!(one_line(" a\x1b[2J\r\n\tb\u{9b}c\u{202e}d\u{a0} ", 80), "a [2J b c d");
+    }
+
+    #[test]
+    fn a_duration_has_its_two_largest_units() {
+        let said = [0, 60, 95, 7530, 90_000].map(duration);
+        assert_eq!(said, ["0 s", "1 min", "1 min 35 s", "2 h 5 min", "1 d 1 h"]);
     }
 
     #[test]

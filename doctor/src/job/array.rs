@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use cluster::inquiry::units::task_ranges;
 use cluster::inquiry::{Attempts, Run, State};
-use model::text::{count, list};
+use cluster::units::task_ranges;
+use model::text::{count, duration, list};
 use model::{Blame, Confidence, Finding, NodeName, RuleId};
 use serde::Serialize;
 
@@ -137,7 +137,7 @@ fn headline(failed: &[&Run], attempts: &Attempts, spread: &Spread, tasks: usize)
     lasted.sort_unstable();
     let lasted = match lasted[lasted.len() / 2] {
         ..=1 => "a second".into(),
-        seconds => words::duration(seconds),
+        seconds => duration(seconds),
     };
     let others =
         |state| attempts.latest.iter().filter(|it| it.state == state && !is_on_suspect(it)).count();

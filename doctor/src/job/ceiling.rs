@@ -3,7 +3,7 @@
 use cluster::inquiry::Run;
 use cluster::inquiry::limits::Limit;
 use cluster::inquiry::slurm::Settings;
-use cluster::inquiry::units::whole_seconds;
+use cluster::units::whole_seconds;
 
 use super::Inquest;
 use super::pending::qos_of;

@@ -2,7 +2,7 @@
 
 use cluster::inquiry::slurm::Settings;
 use cluster::inquiry::{Run, State};
-use model::text::list;
+use model::text::{duration, list};
 use model::{Confidence, Finding};
 
 use super::surroundings::{Surroundings, out_of_service};
@@ -25,11 +25,11 @@ fn over_time_limit(run: &Run, inquest: &Inquest) -> Option<u64> {
 pub fn overdue(run: &Run, inquest: &Inquest) -> Option<String> {
     if run.is_completing {
         let waited = run.ended.map(words::seconds_since).filter(|it| *it > GRACE_SECONDS)?;
-        return Some(format!("{} has been ending for {}", run.id, words::duration(waited)));
+        return Some(format!("{} has been ending for {}", run.id, duration(waited)));
     }
     let over = run.seconds.checked_sub(run.time_limit_seconds?).filter(|it| *it > GRACE_SECONDS)?;
     (run.state == State::Running && over - GRACE_SECONDS > over_time_limit(run, inquest)?)
-        .then(|| format!("{} is {} past its time limit", run.id, words::duration(over)))
+        .then(|| format!("{} is {} past its time limit", run.id, duration(over)))
 }
 
 pub fn finding(run: &Run, surroundings: &Surroundings, inquest: &Inquest) -> Option<Finding> {

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use cluster::inquiry::Run;
 use cluster::inquiry::limits::{Limit, names_a_limit};
 use cluster::inquiry::slurm::{Settings, Slurm};
-use cluster::inquiry::units::whole_seconds;
+use cluster::units::whole_seconds;
 use jiff::Timestamp;
-use model::text::{count, size};
+use model::text::{count, duration, size};
 use model::{Blame, Finding};
 use serde::Serialize;
 
@@ -78,7 +78,7 @@ fn describe(limit: &Limit) -> String {
     let amount = |number: u64| match limit.resource.as_str() {
         name if limit.key.contains("Mins") => format!("{number} {name} minutes"),
         "mem" => size(number.saturating_mul(1 << 20)),
-        "minutes" => words::duration(number.saturating_mul(60)),
+        "minutes" => duration(number.saturating_mul(60)),
         "jobs" => count(number as usize, "running job"),
         "cpu" => count(number as usize, "CPU"),
         "gres/gpu" => count(number as usize, "GPU"),
@@ -131,7 +131,7 @@ fn misfit(run: &Run, partition: &Settings) -> Option<String> {
         most.zip(run.time_limit_seconds),
         number("MaxNodes").into_iter().chain(number("TotalNodes")).min(),
     ) {
-        (Some((most, asked)), _) if asked > most => (words::duration(most), words::duration(asked)),
+        (Some((most, asked)), _) if asked > most => (duration(most), duration(asked)),
         (_, Some(most)) if nodes > most => (count(most as usize, "node"), nodes.to_string()),
         _ => {
             let least = number("MinNodes").filter(|least| nodes < *least)?;

@@ -1,8 +1,8 @@
 //! Puts the job's own numbers, and the command to run, into a finding.
 
 use cluster::inquiry::Run;
-use cluster::inquiry::units::bytes;
-use model::text::size;
+use cluster::units::bytes;
+use model::text::{duration, size};
 use model::{Blame, Finding};
 
 use super::failure::{OUT_OF_MEMORY, OUT_OF_TIME};
@@ -147,9 +147,9 @@ impl Patient<'_> {
         let ceiling = ceiling::of_time(self.run, wanted, inquest);
         let allowed = ceiling.as_ref().map_or(String::new(), |it| {
             let holder = it.holder.as_deref().unwrap_or("partition");
-            format!(" Its {holder} allows {}.", words::duration(it.most))
+            format!(" Its {holder} allows {}.", duration(it.most))
         });
-        let (ran, asked) = (words::duration(self.run.seconds), words::duration(limit));
+        let (ran, asked) = (duration(self.run.seconds), duration(limit));
         finding.cause =
             format!("It ran for {ran}, and its limit was {asked}.{allowed}\n{}", finding.cause);
         let wanted = ceiling.as_ref().map_or(wanted, |it| wanted.min(it.most));
@@ -165,7 +165,7 @@ impl Patient<'_> {
             return None;
         }
         let name = if inquest.scheduler.slurm().is_some() { "time" } else { "walltime" };
-        let purpose = format!("Submit {} again with {}", self.subject(), words::duration(wanted));
+        let purpose = format!("Submit {} again with {}", self.subject(), duration(wanted));
         let change =
             Change { setting: Some((name, model::text::clock(wanted))), ..Change::default() };
         self.resubmit(finding, 0, change, &purpose, inquest)

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use cluster::inquiry::Run;
-use cluster::inquiry::units::{task_ranges, tasks};
+use cluster::units::{task_ranges, tasks};
 use model::NodeName;
 use model::text::{list, one_line, shell_word};
 

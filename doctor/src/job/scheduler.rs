@@ -10,7 +10,6 @@ use cluster::inquiry::slurm::{Slurm, means_no_accounting};
 use cluster::inquiry::{Ask, Attempts, NodeState, Run};
 use jiff::Timestamp;
 use model::NodeName;
-use model::text::one_line;
 
 use super::id::Id;
 use crate::probe::{self, Gaps};
@@ -40,11 +39,8 @@ fn asking(deadline: Duration) -> Ask {
         if output.status.success() {
             return Ok(output.stdout);
         }
-        let said = match one_line(&format!("{} {}", output.stderr, output.stdout), 300) {
-            said if said.starts_with(&program) => said,
-            said if said.is_empty() => format!("{program} ended with {}", output.status),
-            said => format!("{program}: {said}"),
-        };
+        let said = format!("{} {}", output.stderr, output.stdout);
+        let said = cluster::complaint(&program, output.status, &said);
         let was_waiting = began.elapsed() > SLOW_FAILURE;
         Err(if was_waiting { Error::Unreachable(said) } else { Error::Refused(said) })
     })

@@ -1,7 +1,7 @@
 //! One job, or one task.
 
 use cluster::inquiry::{Run, State};
-use model::text::count;
+use model::text::{count, duration};
 
 use super::logs::Logs;
 use super::remedy::Patient;
@@ -16,7 +16,7 @@ pub fn waiting(run: &Run, case: &mut Case, inquest: &Inquest) {
     let Some((finding, wait)) = pending::explain(run, inquest) else { return };
     let waited = run
         .submitted
-        .map(|it| format!("It has waited for {}. ", words::duration(words::seconds_since(it))));
+        .map(|it| format!("It has waited for {}. ", duration(words::seconds_since(it))));
     case.say(waited.unwrap_or_default() + &wait.sentence());
     wait.details.iter().for_each(|detail| case.say(detail.clone()));
     case.findings.push(finding);
@@ -28,7 +28,7 @@ fn running(run: &Run, logs: &Logs, case: &mut Case, inquest: &Inquest) {
     case.findings.extend(frozen::finding(run, &case.facts.surroundings, inquest));
     let left = run.time_limit_seconds.and_then(|limit| limit.checked_sub(run.seconds));
     if let Some(left) = left.filter(|_| run.state == State::Running && case.findings.is_empty()) {
-        case.say(format!("It has {} left.", words::duration(left)));
+        case.say(format!("It has {} left.", duration(left)));
     }
     let written = logs
         .files
@@ -38,7 +38,7 @@ fn running(run: &Run, logs: &Logs, case: &mut Case, inquest: &Inquest) {
     if let Some(quiet) = written.map(words::seconds_since).filter(|it| *it > QUIET_SECONDS) {
         case.say(format!(
             "It has printed nothing for {}; see `doctor rules slurm/job-makes-no-progress`.",
-            words::duration(quiet)
+            duration(quiet)
         ));
     }
 }

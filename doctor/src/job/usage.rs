@@ -1,10 +1,8 @@
 //! How much of what they were given jobs used.
 
 use cluster::inquiry::Run;
-use model::text::{count, size};
+use model::text::{count, duration, size};
 use serde::Serialize;
-
-use super::words::duration;
 
 /// What the site did not measure is `None`. Of several tasks, memory and time are the largest's.
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -73,7 +71,8 @@ pub fn of(runs: &[&Run]) -> (Efficiency, Vec<String>) {
 #[cfg(test)]
 #[test]
 fn use_is_set_against_the_whole_allocation() {
-    use cluster::inquiry::{Usage, units};
+    use cluster::inquiry::Usage;
+    use cluster::units;
     let usage = Usage {
         cpu_seconds: Some(100.0),
         peak_memory_bytes: Some(1 << 30),

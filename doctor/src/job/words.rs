@@ -1,26 +1,11 @@
-//! Times, runs and commands, in words.
+//! Times and runs, in words.
 
 use cluster::inquiry::{Run, State};
 use jiff::Timestamp;
-use model::text::list;
+use model::text::{duration, list};
 use nix::sys::signal::Signal;
 
 const MAX_NAMED: usize = 4;
-
-/// "40 s", "3 min", "2 h 5 min", "3 d 4 h".
-pub fn duration(seconds: u64) -> String {
-    let pair = |large: u64, name: &str, small: u64, small_name: &str| match seconds % large / small
-    {
-        0 => format!("{} {name}", seconds / large),
-        rest => format!("{} {name} {rest} {small_name}", seconds / large),
-    };
-    match seconds {
-        ..60 => format!("{seconds} s"),
-        60..3600 => pair(60, "min", 1, "s"),
-        3600..86400 => pair(3600, "h", 60, "min"),
-        _ => pair(86400, "d", 3600, "h"),
-    }
-}
 
 pub fn time(time: Timestamp) -> String {
     time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
@@ -87,11 +72,4 @@ pub fn fate(run: &Run) -> String {
         (false, false) => format!(" on {nodes}, for {lasted} so far"),
     };
     format!("{verb}{}{exit}{place}", state(run.state))
-}
-
-#[cfg(test)]
-#[test]
-fn a_duration_has_its_two_largest_units() {
-    let said = [0, 60, 95, 7530, 90_000].map(duration);
-    assert_eq!(said, ["0 s", "1 min", "1 min 35 s", "2 h 5 min", "1 d 1 h"]);
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use cluster::Whereabouts;
 use cluster::slurm::Commands;
 use cluster::slurm::survey::{Condition, Settings};
 use host::worker::lock;
@@ -84,7 +85,8 @@ pub fn since(text: &str) -> Result<Timestamp, String> {
 /// then search the network for a controller.
 pub fn find_slurm(insist: bool) -> Result<Arc<Commands>> {
     within(DEADLINE, move || {
-        let slurm = Commands::find(None, None, DEADLINE).context("Slurm is not on the PATH")?;
+        let slurm = Commands::find(Whereabouts { bin_dir: None, conf: None, deadline: DEADLINE })
+            .context("Slurm is not on the PATH")?;
         ensure!(insist || slurm.is_configured(), "I found no slurm.conf; --live tries without one");
         Ok(Arc::new(slurm))
     })

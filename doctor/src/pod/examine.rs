@@ -7,9 +7,10 @@ use anyhow::{Result, anyhow};
 use catalog::{Outcome, Role};
 use cluster::kubectl::{Container, ContainerStatus, Event, Job, Metadata, Objects, Phase, Pod};
 use jiff::Timestamp;
+use model::text::duration;
 use model::{Blame, Finding, RuleId};
 
-use super::facts::{PodFacts, amount, duration, ending};
+use super::facts::{PodFacts, amount, ending};
 use super::live::Cluster;
 use super::placement::Placement;
 use super::reader::{Reader, evidence};

@@ -2,6 +2,7 @@
 
 use cluster::kubectl::{Amounts, Container, ContainerStatus, Phase, Pod};
 use model::RuleId;
+use model::text::duration;
 use model::text::{count, one_line};
 use serde::Serialize;
 
@@ -45,17 +46,6 @@ pub fn amount(resource: &str, value: f64) -> String {
         Some((name, size)) => format!("{}{name}", (value / size * 100.0).round() / 100.0),
         None => ((value * 1000.0).round() / 1000.0).to_string(),
     }
-}
-
-/// "6 h", "1 h 30 min", "45 s".
-pub fn duration(seconds: u64) -> String {
-    let parts = [(seconds / 3600, "h"), (seconds / 60 % 60, "min"), (seconds % 60, "s")];
-    let named = parts
-        .iter()
-        .filter(|part| part.0 > 0)
-        .take(2)
-        .map(|(number, unit)| format!("{number} {unit}"));
-    named.reduce(|all, one| all + " " + &one).unwrap_or("under 1 s".into())
 }
 
 /// "exit code 137 (SIGKILL) after 5 min".

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use cluster::inquiry::Run;
 use model::Finding;
-use model::text::{count, list, one_line};
+use model::text::{count, duration, list, one_line};
 
 use super::redact::Redactor;
 use super::replay::{self, DIAGNOSIS, MARGIN, OUTPUT};
@@ -60,7 +60,7 @@ fn particulars(run: &Run) -> Vec<String> {
         ("Partition", job.partition.clone()),
         ("QOS", job.qos.clone()),
         ("Resources", Some(list(resources, ","))),
-        ("Time limit", run.time_limit_seconds.map(words::duration)),
+        ("Time limit", run.time_limit_seconds.map(duration)),
         ("Nodes", Some(list(&run.nodes, ","))),
         ("Submitted", run.submitted.map(words::time)),
         ("Started", run.started.map(words::time)),

@@ -9,7 +9,7 @@ use model::{Action, RuleId};
 use serde::{Deserialize, Serialize};
 
 use super::{Code, Effect, Event};
-use crate::checks::Fault;
+use crate::fault::Fault;
 use crate::ids;
 
 /// How long a warning stands after its last line, and the window in which repeats are counted.

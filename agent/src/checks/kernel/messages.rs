@@ -6,8 +6,9 @@
 
 use model::{Action, RuleId};
 
-use super::{Effect, Event, OomKill, xid};
+use super::{Effect, Event, xid};
 use crate::ids::*;
+use crate::world::OomKill;
 
 const DRAIN: Effect = Effect::Raise(Action::Drain);
 const WARN: Effect = Effect::Raise(Action::Warn);

@@ -6,7 +6,6 @@
 mod event;
 mod ledger;
 mod messages;
-mod oom;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -27,9 +26,9 @@ use model::text::count;
 use serde::{Deserialize, Serialize};
 
 pub use self::event::{Code, Effect, Event, Recogniser};
-pub use self::oom::OomKill;
-use super::{Examine, Habits, Judgement, Visit, World};
+use super::{Examine, Habits, Judgement, Shared, Visit};
 use crate::config::{AbsolutePath, MAX_TIME, Name, Pattern, check};
+use crate::world::{OomKill, World};
 
 check!(Settings {
     source: Option<AbsolutePath> = None,
@@ -52,14 +51,11 @@ const RECENT: Duration = Duration::from_hours(1);
 const JUST_NOW: Duration = Duration::from_secs(10);
 const MAX_NEWS: usize = 64;
 
-/// Outlives a reload of the configuration.
 #[derive(Debug, Default)]
 pub struct Log {
     pub ledger: Ledger,
     /// For the records of jobs, each with how often it came. Taken by whoever keeps those.
     pub news: Vec<(Event, u64)>,
-    /// For their victims' users. Taken by the warden.
-    pub oom_kills: Vec<OomKill>,
 }
 
 impl Log {
@@ -105,11 +101,12 @@ impl Kernel {
     /// Reads what is in the log already, and leaves a thread to follow it.
     fn start(&mut self, visit: &Visit) -> io::Result<()> {
         let world = visit.world;
-        let mut reader = Reader::open(&self.path(world), self.recogniser.clone())?;
+        let mut reader =
+            Reader::open(&self.path(world), self.recogniser.clone(), visit.shared.clone())?;
         let boot_id = world.root.boot_id().unwrap_or_default();
         let uptime = world.root.uptime().unwrap_or_default();
         let is_news = {
-            let ledger = &mut lock(&world.log).ledger;
+            let ledger = &mut lock(&visit.shared.log).ledger;
             let knows_its_place = !ledger.boot_id.is_empty();
             if ledger.boot_id != boot_id {
                 *ledger = Ledger::default();
@@ -152,8 +149,8 @@ impl Examine for Kernel {
             Some(None) => Ok(()),
             Some(Some(_)) | None => self.start(visit),
         };
-        let from_driver = std::mem::take(&mut *lock(&world.driver_xids));
-        let (now, mut log) = (Timestamp::now(), lock(&world.log));
+        let from_driver = std::mem::take(&mut *lock(&visit.shared.driver_xids));
+        let (now, mut log) = (Timestamp::now(), lock(&visit.shared.log));
         let mut judgement = match started {
             Ok(()) => Judgement::new(
                 count(log.ledger.counts.by_id.values().sum::<u64>() as usize, "line") + " of note",
@@ -206,12 +203,19 @@ struct Reader {
     path: PathBuf,
     follower: Follower,
     recogniser: Arc<Recogniser>,
+    shared: Arc<Shared>,
     lines: u64,
 }
 
 impl Reader {
-    fn open(path: &Path, recogniser: Arc<Recogniser>) -> io::Result<Self> {
-        Ok(Self { path: path.into(), follower: Follower::open(path)?, recogniser, lines: 0 })
+    fn open(path: &Path, recogniser: Arc<Recogniser>, shared: Arc<Shared>) -> io::Result<Self> {
+        Ok(Self {
+            path: path.into(),
+            follower: Follower::open(path)?,
+            recogniser,
+            shared,
+            lines: 0,
+        })
     }
 
     /// `None` at the end of the log; else whether a line mattered.
@@ -222,7 +226,8 @@ impl Reader {
             let Some(record) = Record::parse(line) else { return };
             let Some(event) = self.recogniser.recognise(&record.text) else { return };
             let event = storage::weigh(event, &world.root);
-            let (sequence, mut log) = (record.sequence.unwrap_or(self.lines), lock(&world.log));
+            let (sequence, mut log) =
+                (record.sequence.unwrap_or(self.lines), lock(&self.shared.log));
             if log.ledger.sequence >= Some(sequence) {
                 return;
             }
@@ -237,8 +242,9 @@ impl Reader {
                 // From Slurm 26.05, the cgroup's name does not give the job's number.
                 let job = event.job.or_else(|| world.root.job_at(&kill.as_ref()?.place));
                 log.announce(Event { job, ..event.clone() }, world);
-                let has_room = log.oom_kills.len() < MAX_NEWS;
-                log.oom_kills.extend(kill.filter(|_| has_room));
+                let mut kills = lock(&world.oom_kills);
+                let has_room = kills.len() < MAX_NEWS;
+                kills.extend(kill.filter(|_| has_room));
             }
             let now = Timestamp::now();
             // An old fatal line is worth a warning now, however old it is.
@@ -262,8 +268,8 @@ impl Reader {
                 Some(false) => {}
                 None if self.follower.wait(Duration::from_secs(10)) => {}
                 None => {
-                    *self = Self::open(&self.path, self.recogniser.clone())?;
-                    lock(&world.log).ledger.sequence = None;
+                    *self = Self::open(&self.path, self.recogniser.clone(), self.shared.clone())?;
+                    lock(&self.shared.log).ledger.sequence = None;
                 }
             }
         }

@@ -1,7 +1,5 @@
 //! NVIDIA GPUs, through NVML in a child of its own.
 
-mod worker;
-
 use std::time::{Duration, Instant};
 
 use host::nvml::{self, Failure, Sample};
@@ -9,13 +7,14 @@ use host::pci::Vendor;
 use host::worker::{Error, lock};
 use model::Action;
 use model::text::one_line;
-pub use worker::{COMMAND, Question, Task, serve};
 
 use super::gpus::{self, Expected};
 use super::trend::Trends;
 use super::{Examine, Fault, Figures, Gpu, Habits, Judgement, Visit};
 use crate::config::{AbsolutePath, Size, check};
 use crate::ids::*;
+use crate::world::FABRIC_MANAGER;
+use crate::world::nvml::{Question, Task};
 
 findings! {
     NVIDIA_MISSING = "nvidia/gpu-missing",
@@ -35,8 +34,6 @@ check!(Settings {
     max_idle_memory: Size = Size(1 << 30),
     library: Option<AbsolutePath> = None,
 });
-
-pub const FABRIC_MANAGER: &str = "nv-fabricmanager";
 
 const WINDOW: Duration = Duration::from_mins(10);
 /// In a window. The first two are DCGM's rates, of 8 a minute and 100 a second.
@@ -95,7 +92,7 @@ impl Examine for Nvidia {
         self.timeouts = if answer == Err(Error::TimedOut) { self.timeouts + 1 } else { 0 };
         let judgement = match &answer {
             Ok(Ok(sample)) => {
-                let mut waiting = lock(&world.driver_xids);
+                let mut waiting = lock(&visit.shared.driver_xids);
                 let room = MAX_WAITING_XIDS.saturating_sub(waiting.len());
                 waiting.extend(sample.xids.iter().take(room).cloned());
                 drop(waiting);

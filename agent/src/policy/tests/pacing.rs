@@ -208,3 +208,19 @@ fn a_crash_after_the_verdict_costs_no_second_trial() {
     let world = simulation.world();
     assert_eq!((world.drains.len(), world.canaries.len()), (1, canaries));
 }
+
+#[test]
+fn in_a_small_fleet_a_node_needs_no_turn_to_learn_that_the_budget_is_spent() {
+    for (fleet_size, is_told) in [(150, true), (1000, false)] {
+        let mut simulation = Simulation::new();
+        (simulation.world().node.others_fenced, simulation.world().node.fleet_size) =
+            (60, fleet_size);
+        simulation.world().budget_spent = true;
+        simulation.run(MINUTE);
+        simulation.find("a", None);
+        simulation.run(MINUTE * 3);
+        let conditions = simulation.policy.verdict.conditions();
+        assert_eq!(conditions.iter().any(|it| it.id == crate::ids::BUDGET_SPENT), is_told);
+        assert_eq!(simulation.holds(), 0);
+    }
+}

@@ -30,6 +30,16 @@ pub enum Custody {
     OverBudget(String),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// For the first try.
+    Scattered,
+    /// A try has found the turns taken.
+    Crowded,
+    /// A job has failed on the node meanwhile.
+    Costly,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Unseen {
     set_up: SetUp,
@@ -56,12 +66,9 @@ pub struct Case {
     /// When the fence went up behind which a canary last failed.
     #[serde(default)]
     pub failed_behind: Option<Timestamp>,
-    /// Only to spare the scheduler, the node is still in service.
+    /// Set while the node is still in service only to spare the scheduler.
     #[serde(skip)]
-    pub is_waiting_for_turn: bool,
-    /// A job has failed there during that wait.
-    #[serde(skip)]
-    pub is_costing_jobs: bool,
+    pub wait: Option<Wait>,
 }
 
 impl Case {
@@ -80,8 +87,7 @@ impl Case {
             faults,
             is_of_checks: false,
             failed_behind: None,
-            is_waiting_for_turn: false,
-            is_costing_jobs: false,
+            wait: None,
         };
         case.add(cause, evidence, cx);
         case.schedule(cx);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cluster::Claim;
 
-use super::{Case, Consequence, Custody, Phase, Verdict};
+use super::{Case, Consequence, Custody, Phase, Verdict, Wait};
 use crate::event::Kind;
 use crate::policy::{Context, Impairment, Restraint, pace};
 
@@ -48,7 +48,8 @@ impl Verdict {
         let is_polled = faults.iter().all(|it| it.occurrence.line.is_none());
         if is_polled && self.phase == Phase::Resting && case.custody == Custody::Nobody {
             let turn = pace::first_try(&self.node, cx);
-            (case.retest_at, case.is_waiting_for_turn, self.due) = (turn, true, turn);
+            (case.retest_at, self.due) = (turn, turn);
+            case.wait.get_or_insert(Wait::Scattered);
         } else {
             self.drain_soon(cx);
         }

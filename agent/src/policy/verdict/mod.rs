@@ -33,6 +33,7 @@ mod untested;
 
 use std::time::Duration;
 
+use case::Wait;
 pub use case::{Case, Custody};
 use cluster::{Claim, Drain, Error, FenceKind, GpuRequest, Node, Probation};
 use jiff::Timestamp;
@@ -164,9 +165,9 @@ impl Verdict {
     /// fault that has struck every node would otherwise cost a try for each job.
     pub fn job_failed(&mut self, now: Timestamp) {
         if let Some(case) =
-            self.case.as_mut().filter(|it| it.is_waiting_for_turn && !it.is_costing_jobs)
+            self.case.as_mut().filter(|it| it.wait.is_some_and(|wait| wait != Wait::Costly))
         {
-            (case.retest_at, case.is_costing_jobs) = (now, true);
+            (case.retest_at, case.wait) = (now, Some(Wait::Costly));
         }
     }
 
@@ -274,10 +275,13 @@ impl Verdict {
     }
 
     fn proviso(&self, situation: &Situation, cx: &Context) -> Proviso {
+        // In a crowd one cause has struck many nodes, and a turn may only lead to a spent budget.
+        let may_be_spent = |case: &Case| {
+            matches!(case.custody, Custody::OverBudget(_))
+                || case.wait == Some(Wait::Crowded) && pace::is_cheap_to_list(&self.node)
+        };
         match &self.case {
-            Some(case @ Case { custody: Custody::OverBudget(_), .. }) if !case.is_exempt(cx) => {
-                Proviso::WithinBudget
-            }
+            Some(case) if may_be_spent(case) && !case.is_exempt(cx) => Proviso::WithinBudget,
             None if self.recheck_needs_room && situation.suspicion.is_none() => {
                 Proviso::RoomForCanary
             }
@@ -287,7 +291,7 @@ impl Verdict {
 
     fn urgency(&self, situation: &Situation, cx: &Context) -> Urgency {
         let is_logged = cx.fitness.impairments.iter().any(|it| it.occurrence.line.is_some());
-        let is_costly = self.case.as_ref().is_some_and(|case| case.is_costing_jobs);
+        let is_costly = self.case.as_ref().is_some_and(|case| case.wait == Some(Wait::Costly));
         match is_logged || is_costly || situation.suspicion.is_some() {
             true => Urgency::Pressing,
             false => Urgency::Routine,

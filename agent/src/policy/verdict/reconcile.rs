@@ -127,7 +127,7 @@ impl Verdict {
             self.count_hold(cx);
         }
         if let Some(case) = &mut self.case {
-            (case.is_waiting_for_turn, case.is_costing_jobs) = (false, false);
+            case.wait = None;
         }
         match (&self.case, &situation.suspicion) {
             (Some(case), _) if !case.is_testable() => return Phase::Draining,

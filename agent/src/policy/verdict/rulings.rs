@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use model::{Blame, Evidence, RuleId};
 
 use super::trial::Ruling;
-use super::{Alert, Case, Consequence, Custody, HOUR, Phase, Verdict};
+use super::{Alert, Case, Consequence, Custody, HOUR, Phase, Verdict, Wait};
 use crate::condition;
 use crate::event::Kind;
 use crate::ids;
@@ -101,7 +101,7 @@ impl Verdict {
                 case.schedule(cx)
             }
             case.retest_at = case.retest_at.max(pace::after_spent_budget(&self.node, cx));
-            case.is_waiting_for_turn = false;
+            case.wait = None;
         }
         self.phase = Phase::Releasing;
     }
@@ -112,7 +112,10 @@ impl Verdict {
             cx.tell(Kind::Unproven, "did not test the node, since many others are being tested");
         }
         if let Some(case) = &mut self.case {
-            (case.retest_at, case.is_waiting_for_turn) = (turn, case.custody == Custody::Nobody);
+            case.retest_at = turn;
+            if case.custody == Custody::Nobody && case.wait != Some(Wait::Costly) {
+                case.wait = Some(Wait::Crowded);
+            }
         }
         self.consequences.push(Consequence::Postponed(turn));
         (self.phase, self.due) = (Phase::Resting, pace::next_look(&self.node, cx));

@@ -228,8 +228,9 @@ fn asked(run: &Run, key: &str, resource: &str) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Submission, units};
+    use super::super::Submission;
     use super::*;
+    use crate::units;
 
     const LISTING: &str = "\
 ClusterName=lab Account=science UserName= Partition= Priority=0 ID=2

@@ -5,7 +5,6 @@ pub mod limits;
 pub mod pbs;
 pub mod slurm;
 mod slurm_rows;
-pub mod units;
 
 use std::collections::BTreeMap;
 

@@ -6,7 +6,8 @@ use std::process::Command;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use model::NodeName;
 
-use super::{Ask, NodeState, Run, State, Submission, Usage, units};
+use super::{Ask, NodeState, Run, State, Submission, Usage};
+use crate::units;
 use crate::{Error, Result};
 
 const UNKNOWN_JOB: &str = "Unknown Job Id";
@@ -172,7 +173,10 @@ impl Pbs {
             time_limit_seconds: job.get("Resource_List.walltime").and_then(units::whole_seconds),
             resources: resources.into_iter().filter_map(|it| Some((it.0.into(), it.1?))).collect(),
             usage: Usage {
-                cpu_seconds: job.get("resources_used.cput").and_then(units::seconds),
+                cpu_seconds: job
+                    .get("resources_used.cput")
+                    .and_then(units::duration)
+                    .map(|it| it.as_secs_f64()),
                 peak_memory_bytes: memory("resources_used.mem").filter(|bytes| *bytes > 0),
                 ..Usage::default()
             },

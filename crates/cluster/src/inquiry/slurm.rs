@@ -10,8 +10,8 @@ use model::text::list;
 
 use super::limits::Limits;
 use super::slurm_rows::{self, ACCOUNTING_FIELDS, QUEUE_FIELDS, SEPARATOR, rows};
-use super::units::{bytes, timestamp};
 use super::{Ask, NodeState, Outage, Run};
+use crate::units::{bytes, timestamp};
 use crate::{Error, Result};
 
 /// Variables that set a command's filters or format.

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use super::units::{self, timestamp};
 use super::{Run, State, Step, Submission};
 use crate::hostlist;
+use crate::units::{self, timestamp};
 
 /// Users write some of the fields, and may put a bar or a line break in them.
 pub const SEPARATOR: &str = "\x1f|\x1f";
@@ -214,7 +214,9 @@ fn job(row: &Row) -> Option<Run> {
         row.get("TimelimitRaw").parse().ok().map(|minutes: u32| u64::from(minutes) * 60);
     run.resources =
         units::resources(&row.text("AllocTRES").or(row.text("ReqTRES")).unwrap_or_default());
-    run.usage.cpu_seconds = units::seconds(row.get("TotalCPU")).filter(|seconds| *seconds > 0.0);
+    run.usage.cpu_seconds = units::duration(row.get("TotalCPU"))
+        .map(|it| it.as_secs_f64())
+        .filter(|seconds| *seconds > 0.0);
     run.admin_comment = row.text("AdminComment");
     let program = row.get("SubmitLine").split(' ').next().unwrap_or_default();
     run.submission = Submission {

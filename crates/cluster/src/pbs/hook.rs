@@ -3,7 +3,8 @@
 use model::{JobId, Uid};
 
 use super::jobs;
-use super::records::{duration, resource};
+use super::records::resource;
+use crate::units::duration;
 use crate::{Ending, JobEnd, JobStart};
 
 /// Their places, the same in both families.

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use model::NodeName;
 
 use super::marks;
-use super::records::{Record, bytes, resource};
+use super::records::{Record, resource};
 use crate::slurm::marks::read_probation;
+use crate::units::bytes;
 use crate::{Description, Drain, GpuPool, Member, Node};
 
 /// The server sets these when pbs_mom falls silent, and clears them itself. Being offline is apart
@@ -120,7 +121,7 @@ impl<'a> Host<'a> {
     }
 
     pub fn description(&self) -> Description {
-        let memory = |vnode: &Record| bytes(vnode.get("resources_available.mem")?);
+        let memory = |vnode: &Record| bytes(vnode.get("resources_available.mem")?, 1);
         let version = |vnode: &Record<'a>| {
             vnode.get("pbs_version").or_else(|| resource(vnode.get("status")?, "version"))
         };

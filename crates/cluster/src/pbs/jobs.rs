@@ -5,8 +5,9 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use model::{JobId, JobRef};
 
-use super::records::{Record, duration};
+use super::records::Record;
 use crate::Tenancy;
+use crate::units::duration;
 
 /// Above any sequence number. A subjob has none of its own, so its index, plus 1, goes in front.
 const SUBJOB: u64 = 1_000_000_000_000;

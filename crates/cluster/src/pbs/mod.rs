@@ -49,6 +49,11 @@ impl Pbs {
         Ok(Self { dialect: commands.dialect()?, commands, node, failures: Mutex::default() })
     }
 
+    /// Where pbs_mom looks for a `prologue` and an `epilogue`.
+    pub fn hook_dir(&self) -> PathBuf {
+        self.commands.mom_home(self.dialect).join("mom_priv")
+    }
+
     fn pbsnodes(&self, options: &[&str]) -> Result<String> {
         self.commands.run("pbsnodes", &[options, &[self.node.as_str()]].concat())
     }
@@ -208,10 +213,6 @@ impl Registry for Pbs {
 
     fn describe(&self) -> Result<Description> {
         self.glance(|host| host.description())
-    }
-
-    fn hook_dir(&self) -> Option<PathBuf> {
-        Some(self.commands.mom_home(self.dialect).join("mom_priv"))
     }
 
     fn is_idle(&self) -> Result<bool> {

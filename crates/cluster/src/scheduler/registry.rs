@@ -47,14 +47,6 @@ pub trait Registry: Scheduler {
     /// The process that starts jobs on the node.
     fn daemon(&self) -> &'static str;
     fn describe(&self) -> Result<Description>;
-    /// The programs that it runs around each job, if it can be asked.
-    fn wiring(&self) -> Result<Option<crate::slurm::Wiring>> {
-        Ok(None)
-    }
-    /// Where it looks for a `prologue` and an `epilogue`, if they go by those names.
-    fn hook_dir(&self) -> Option<PathBuf> {
-        None
-    }
     fn is_idle(&self) -> Result<bool>;
     fn tenancy(&self, job: JobId) -> Result<Tenancy>;
     /// The device files that the daemon's configuration gives to jobs. `read` fetches a file.

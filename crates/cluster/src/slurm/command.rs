@@ -1,67 +1,56 @@
-//! Runs Slurm's commands with a clean environment and a deadline.
+//! Runs Slurm's commands.
 
 use std::env;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
 
-use host::child::Runner;
+use host::child::Output;
 use model::text::one_line;
 
-use crate::programs::{dir_with, search_path};
-use crate::{Error, Result};
+use crate::programs::{Family, Programs};
+use crate::{Error, Result, Whereabouts};
 
-/// Any other variable could change a command's output or leak into a canary.
-const KEPT_VARIABLES: [&str; 5] =
-    ["PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_SACK_SOCKET"];
-
-/// From src/common/slurm_errno.c: no answer, as opposed to a refusal.
-const NO_ANSWER: [&str; 10] = [
-    "Unable to contact slurm controller",
-    "Socket timed out",
-    "Zero Bytes were transmitted",
-    "Protocol authentication error",
-    "Communication connection failure",
-    "Message send failure",
-    "Message receive failure",
-    "Unexpected message received",
-    "standby mode",
-    "Could not establish a configuration source",
-];
+const SLURM: Family = Family {
+    program: "scontrol",
+    conf_variable: "SLURM_CONF",
+    kept_variables: &["SLURM_CONF_SERVER", "SLURM_SACK_SOCKET"],
+    time_variable: ("SLURM_TIME_FORMAT", "%s"),
+    // From src/common/slurm_errno.c.
+    no_answer: &[
+        "unable to contact slurm controller",
+        "socket timed out",
+        "zero bytes were transmitted",
+        "protocol authentication error",
+        "communication connection failure",
+        "message send failure",
+        "message receive failure",
+        "unexpected message received",
+        "standby mode",
+        "could not establish a configuration source",
+    ],
+};
 
 #[derive(Debug)]
-pub struct Commands {
-    bin_dir: PathBuf,
-    conf: Option<PathBuf>,
-    deadline: Duration,
-    runner: Runner,
-}
+pub struct Commands(Programs);
 
 impl Commands {
-    /// `None` if `bin_dir`, or else PATH, has no `scontrol`.
-    pub fn find(
-        bin_dir: Option<PathBuf>,
-        conf: Option<PathBuf>,
-        deadline: Duration,
-    ) -> Option<Self> {
-        let dirs = bin_dir.map_or_else(search_path, |dir| vec![dir]);
-        let bin_dir = dir_with("scontrol", dirs)?;
-        Some(Self { bin_dir, conf, deadline, runner: Runner::default() })
+    pub fn find(site: Whereabouts) -> Option<Self> {
+        Programs::find(&SLURM, site, None).map(Self)
     }
 
     /// Whether there is a slurm.conf to be had. Without one, each command searches for a minute.
     pub fn is_configured(&self) -> bool {
-        self.conf.is_some()
-            || env::var_os("SLURM_CONF").or(env::var_os("SLURM_CONF_SERVER")).is_some()
+        self.0.conf.is_some()
+            || env::var_os("SLURM_CONF_SERVER").is_some()
             || self.conf_files().iter().any(|path| path.exists())
     }
 
     /// Where slurm.conf may be, in the order in which Slurm looks.
     pub(super) fn conf_files(&self) -> Vec<PathBuf> {
-        if let Some(named) = self.conf.clone().or(env::var_os("SLURM_CONF").map(PathBuf::from)) {
+        if let Some(named) = self.0.conf.clone() {
             return vec![named];
         }
-        let prefixed = self.bin_dir.with_file_name("etc").join("slurm.conf");
+        let prefixed = self.0.bin_dir.with_file_name("etc").join("slurm.conf");
         let usual =
             ["/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf"];
         [prefixed].into_iter().chain(usual.map(PathBuf::from)).collect()
@@ -73,15 +62,11 @@ impl Commands {
     }
 
     pub(super) fn path(&self, program: &str) -> PathBuf {
-        self.bin_dir.join(program)
+        self.0.bin_dir.join(program)
     }
 
     pub(super) fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(self.path(program));
-        let kept = KEPT_VARIABLES.into_iter().filter_map(|name| Some((name, env::var_os(name)?)));
-        command.env_clear().envs(kept).envs(self.conf.iter().map(|conf| ("SLURM_CONF", conf)));
-        command.env("SLURM_TIME_FORMAT", "%s").current_dir("/");
-        command
+        self.0.command(program)
     }
 
     pub(super) fn run(&self, program: &str, arguments: &[&str]) -> Result<String> {
@@ -89,23 +74,12 @@ impl Commands {
     }
 
     pub(super) fn output(&self, program: &str, command: &mut Command) -> Result<String> {
-        let output = self.runner.run(command, self.deadline);
-        let output = output.map_err(|why| Error::Unreachable(format!("{program} {why}")))?;
-        if output.status.success() {
-            return Ok(output.stdout);
+        let Output { status, stdout, stderr } = self.0.output(program, command)?;
+        if status.success() {
+            return Ok(stdout);
         }
         // scontrol prints some of its errors on standard output.
-        let said = format!("{} {}", output.stderr, output.stdout);
-        let message = match one_line(&said, 400) {
-            said if said.is_empty() => format!("{program} ended with {}", output.status),
-            said if said.starts_with(program) => said,
-            said => format!("{program}: {said}"),
-        };
-        if output.status.code().is_none() || NO_ANSWER.iter().any(|text| said.contains(text)) {
-            Err(Error::Unreachable(message))
-        } else {
-            Err(Error::Refused(message))
-        }
+        Err(self.0.failure(program, status, &format!("{stderr} {stdout}")))
     }
 }
 
@@ -128,15 +102,13 @@ pub(super) fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     text.split_whitespace().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
 }
 
-pub(super) fn timestamp(seconds: &str) -> Option<jiff::Timestamp> {
-    jiff::Timestamp::from_second(seconds.parse().ok()?).ok()
-}
-
 #[cfg(test)]
 #[test]
 fn a_controller_that_does_not_answer_is_told_from_one_that_refuses() {
-    let (bin_dir, runner) = ("/bin".into(), Runner::default());
-    let commands = Commands { bin_dir, conf: None, deadline: Duration::from_mins(1), runner };
+    const SHELL: Family = Family { program: "sh", ..SLURM };
+    let (bin_dir, deadline) = (Some("/bin".into()), std::time::Duration::from_mins(1));
+    let site = Whereabouts { bin_dir, conf: None, deadline };
+    let commands = Commands(Programs::find(&SHELL, site, None).unwrap());
     for (script, is_refusal) in [
         ("echo 'slurm_load_node error: Unexpected message received' >&2; exit 1", false),
         ("echo 'slurm_load_jobs error: Socket timed out on send/recv operation'; exit 1", false),

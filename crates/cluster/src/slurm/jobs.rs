@@ -1,11 +1,10 @@
 //! Reads `squeue`. No field that it is asked for holds text of a user's.
 
-use std::time::Duration;
-
 use model::{JobId, JobRef, Uid};
 
-use super::command::{timestamp, unreadable};
+use super::command::unreadable;
 use super::gres;
+use crate::units::{duration, timestamp};
 use crate::{Job, JobState, Per, Result};
 
 pub const FORMAT: &str = "--Format=JobID:|,ArrayJobID:|,ArrayTaskID:|,State:|,UserID:|,\
@@ -62,7 +61,7 @@ fn row(line: &str) -> Option<Row<'_>> {
         pinned: !["", "(null)"].contains(&required),
         node: node.parse().ok(),
         gpus: requests.into_iter().find_map(|(per, list)| gres::request(per, list)),
-        ran: elapsed(ran).unwrap_or_default(),
+        ran: duration(ran).unwrap_or_default(),
         started: timestamp(started).filter(|_| state_now != JobState::Pending),
     };
     Some(Row { job, state, reason, rest })
@@ -95,16 +94,6 @@ fn job_state(state: &str, wait_status: u32, reason: &str) -> JobState {
         "CANCELLED" => JobState::Cancelled,
         _ => JobState::Stopped,
     }
-}
-
-/// `[days-][hours:]minutes:seconds`.
-pub(super) fn elapsed(text: &str) -> Option<Duration> {
-    let (days, clock) = text.split_once('-').unwrap_or(("0", text));
-    let mut seconds = u64::from(days.parse::<u32>().ok()?) * 86_400;
-    for (part, unit) in clock.rsplit(':').zip([1, 60, 3600]) {
-        seconds += u64::from(part.parse::<u32>().ok()?) * unit;
-    }
-    Some(Duration::from_secs(seconds))
 }
 
 /// The nice value that puts `task` ahead of the other rows of `task|priority|nice`, or among them.

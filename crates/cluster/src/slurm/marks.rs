@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use model::NodeName;
 use model::text::{list, one_line};
 
-use super::command::timestamp;
+use crate::units::timestamp;
 use crate::{Claim, Fence, FenceKind, GpuRequest, Probation, Reboots};
 
 pub const LOCK: &str = "nodemedic:lock";

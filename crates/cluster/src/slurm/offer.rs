@@ -4,8 +4,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::command::field;
-use super::jobs::elapsed;
 use super::{Commands, gres};
+use crate::units::duration;
 use crate::{GpuPool, Result};
 
 const SHAPE_FORMAT: &str = "--Format=PartitionName:|,CPUs:|,Memory:|,Gres:|,Features:";
@@ -66,8 +66,8 @@ impl Commands {
             Some(Partition {
                 name: get("PartitionName")?.into(),
                 is_default: get("Default") == Some("YES"),
-                max_time: get("MaxTime").and_then(elapsed),
-                default_time: get("DefaultTime").and_then(elapsed),
+                max_time: get("MaxTime").and_then(duration),
+                default_time: get("DefaultTime").and_then(duration),
                 max_nodes: get("MaxNodes").and_then(|it| it.parse().ok()),
                 qos: get("QoS").filter(|it| *it != "N/A").map(String::from),
                 allowed_qos: get("AllowQos").filter(|it| *it != "ALL").map(items),
@@ -107,7 +107,7 @@ impl Commands {
         let listing = self.run("sacctmgr", &["-nP", "show", "qos", "format=name,maxwall,flags"])?;
         let read = |[name, max_time, flags]: [&str; 3]| Qos {
             name: name.into(),
-            max_time: elapsed(max_time),
+            max_time: duration(max_time),
             flags: items(&flags.to_lowercase()),
         };
         Ok(rows(&listing).map(read).collect())

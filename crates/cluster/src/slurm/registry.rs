@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use model::text::one_line;
 use model::{JobId, JobRef, Uid};
 
-use super::command::{field, timestamp, unreadable};
+use super::command::{field, unreadable};
 use super::{Slurm, allocation, gres, gres_conf};
+use crate::units::timestamp;
 use crate::{Allocation, Description, Error, Registry, Result, Scheduler, Tenancy};
 
 impl Slurm {
@@ -48,10 +49,6 @@ impl Registry for Slurm {
             // Slurm shows NOT_RESPONDING after every undrain, and sets a silent node down itself.
             is_unheard: false,
         })
-    }
-
-    fn wiring(&self) -> Result<Option<super::Wiring>> {
-        self.read_wiring().map(Some)
     }
 
     fn is_idle(&self) -> Result<bool> {

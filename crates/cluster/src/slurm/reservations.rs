@@ -5,8 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use model::NodeName;
 
-use super::command::{field, timestamp, unreadable};
+use super::command::{field, unreadable};
 use super::marks;
+use crate::units::timestamp;
 use crate::{Fence, Result, hostlist};
 
 pub const HOLD_MINUTES: u64 = 5;

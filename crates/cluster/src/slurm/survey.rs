@@ -7,8 +7,9 @@ use jiff::Timestamp;
 use model::NodeName;
 
 use super::Commands;
-use super::command::{timestamp, unreadable};
+use super::command::unreadable;
 use crate::Result;
+use crate::units::timestamp;
 
 const CONDITION_FORMAT: &str = "--Format=NodeList:|,Version:|,StateComplete:|,TimeStamp:|,Reason:";
 /// The name is last, so that a line break in it cuts off nothing else.

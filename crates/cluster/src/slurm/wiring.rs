@@ -19,7 +19,7 @@ pub struct Wiring {
 }
 
 impl Slurm {
-    pub(super) fn read_wiring(&self) -> Result<Wiring> {
+    pub fn wiring(&self) -> Result<Wiring> {
         let mut wiring = parse(&self.commands.run("scontrol", &["show", "config"])?);
         let read = |file: PathBuf| Some((std::fs::read(&file).ok()?, file));
         if let Some((text, file)) = self.commands.conf_files().into_iter().find_map(read) {

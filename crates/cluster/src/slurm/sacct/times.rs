@@ -6,6 +6,8 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
+use crate::units;
+
 const MONTHS: [&str; 12] =
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 /// Spreadsheets count days from here.
@@ -114,14 +116,11 @@ fn spelled_out(cell: &str) -> Option<Spelled> {
 
 /// Elapsed, which a spreadsheet may have taken for a time of day.
 pub fn duration(cell: &str) -> Option<Duration> {
-    let elapsed = super::super::jobs::elapsed;
     let Some((clock, half)) = cell.split_once(' ') else {
-        return elapsed(
-            cell.split_once('.').filter(|it| it.0.contains(':')).map_or(cell, |it| it.0),
-        );
+        return units::duration(cell);
     };
     let hours = ["am", "pm"].iter().position(|it| it.eq_ignore_ascii_case(half))? as u64 * 12;
-    Some(Duration::from_secs(elapsed(clock)?.as_secs() % (12 * 3600) + hours * 3600))
+    Some(Duration::from_secs(units::whole_seconds(clock)? % (12 * 3600) + hours * 3600))
 }
 
 #[cfg(test)]

@@ -12,8 +12,7 @@ use host::bpf::{self, Attached, Which};
 use host::cgroup::{Membership, Place, Tree, Version};
 use serde::{Deserialize, Serialize};
 
-use super::Gate;
-use super::gate::{CHARACTER, PROGRAM_NAME, READ_OR_WRITE};
+use crate::gate::{CHARACTER, Gate, PROGRAM_NAME, READ_OR_WRITE};
 
 /// What one process may not open.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! What the checks ask of the machine through a child, since it could block in the kernel.
+//! What is asked of the machine through a child, since it could block in the kernel.
 
 use std::collections::BTreeSet;
 use std::fs::OpenOptions;
@@ -16,7 +16,7 @@ use host::{Bystanders, DiskUsage, Executable, FileFacts, Process, Root, Writabil
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 
-use crate::isolation::access::Inspector;
+use super::access::Inspector;
 
 /// The hidden command that answers them.
 pub const COMMAND: &str = "probe";

@@ -1,24 +1,33 @@
 //! Times, sizes, resources and task lists, as the schedulers write them.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
 /// Slurm's largest index is 4,000,000.
 const MAX_TASKS: usize = 4_000_001;
 
-/// From `[D-][HH:]MM:SS[.mmm]`.
-pub fn seconds(text: &str) -> Option<f64> {
+/// From `[D-][[HH:]MM:]SS[.mmm]`.
+pub fn duration(text: &str) -> Option<Duration> {
+    let number = |part: &str| part.parse::<u32>().ok().map(u64::from);
     let (days, clock) = text.split_once('-').unwrap_or(("0", text));
-    let number = |part: &str| part.parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
-    let clock = clock.split(':').try_fold(0.0, |sum, part| Some(sum * 60.0 + number(part)?))?;
-    Some(number(days)? * 86400.0 + clock)
+    let (clock, fraction) = clock.split_once('.').unwrap_or((clock, "0"));
+    let mut parts = clock.rsplit(':');
+    let mut seconds = number(days)? * 86_400;
+    for (unit, part) in [1, 60, 3600].into_iter().zip(&mut parts) {
+        seconds += number(part)? * unit;
+    }
+    let (digits, scale) = (number(fraction)?, 10_u64.checked_pow(fraction.len() as u32)?);
+    let fraction = Duration::from_nanos(digits * 1_000_000_000 / scale);
+    parts.next().is_none().then(|| Duration::from_secs(seconds) + fraction)
 }
 
 pub fn whole_seconds(text: &str) -> Option<u64> {
-    seconds(text).map(|seconds| seconds as u64)
+    duration(text).map(|it| it.as_secs())
 }
 
+/// From seconds since 1970. Slurm has 0 for none.
 pub fn timestamp(seconds: &str) -> Option<Timestamp> {
     Timestamp::from_second(seconds.parse().ok().filter(|seconds| *seconds > 0)?).ok()
 }
@@ -30,7 +39,8 @@ pub fn bytes(text: &str, unit: u64) -> Option<u64> {
         None => unit,
         Some(letter) => 1 << (10 * "bkmgtp".find(letter)?),
     };
-    Some((number.parse::<f64>().ok()? * unit as f64) as u64)
+    let bytes = number.parse::<f64>().ok()? * unit as f64;
+    (0.0..u64::MAX as f64).contains(&bytes).then_some(bytes as u64)
 }
 
 /// From `cpu=2,mem=4G,gres/gpu=1`, with memory in MiB.
@@ -83,11 +93,13 @@ mod tests {
 
     #[test]
     fn times_and_sizes_are_read_in_each_spelling() {
+        let seconds = |text| duration(text).map(|it| it.as_secs_f64());
         assert_eq!(
-            ["5:00", "01:02.500", "2-01:00:00"].map(seconds),
-            [300.0, 62.5, 176_400.0].map(Some)
+            ["7", "5:00", "01:02.500", "100:00:05", "2-01:00:00"].map(seconds),
+            [7.0, 300.0, 62.5, 360_005.0, 176_400.0].map(Some)
         );
-        assert_eq!(["UNLIMITED", "", "inf"].map(seconds), [None; 3]);
+        assert_eq!(["UNLIMITED", "", "inf", "1:x", "-1", "1:2:3:4"].map(seconds), [None; 6]);
+        assert_eq!(["<various>", "99999999999tb", "-1G"].map(|it| bytes(it, 1)), [None; 3]);
         assert_eq!(
             ["1.5G", "2048kb", "7", "9b"].map(|it| bytes(it, 10)),
             [3 << 29, 2 << 20, 70, 9].map(Some)

@@ -1,4 +1,10 @@
-//! What the checks share: the machine, the children that probe it, and news from the scheduler.
+//! What the checks and isolation see: the machine, the children that probe it, and news from the
+//! scheduler.
+
+pub mod access;
+pub mod nvml;
+mod oom;
+pub mod probe;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
@@ -11,11 +17,13 @@ use host::child::Runner;
 use host::worker::{self, Worker, lock};
 use model::JobId;
 
-use super::probe::{self, Census, Question};
-use super::{DAEMONS, kernel, nvidia};
+pub use self::oom::OomKill;
+use self::probe::{Census, Question};
 use crate::config::Config;
-use crate::isolation::Published;
 
+/// Watched without being asked, once they have been seen to run.
+pub const DAEMONS: [&str; 4] = ["slurmd", "munged", "pbs_mom", "kubelet"];
+pub const FABRIC_MANAGER: &str = "nv-fabricmanager";
 /// Checks that run together share one walk through the processes.
 const CENSUS_LIFE: Duration = Duration::from_millis(500);
 const PCI_LIFE: Duration = Duration::from_mins(5);
@@ -37,7 +45,6 @@ pub struct Scene {
     pub release_gpus: bool,
     /// We have the node drained, and nothing but the tests for the way back keeps it out.
     pub is_returning: bool,
-    pub isolation: Option<Arc<Published>>,
     process_names: BTreeSet<String>,
     busy_at: Option<Instant>,
 }
@@ -47,10 +54,9 @@ type Cached<T> = Mutex<Option<(Instant, T)>>;
 pub struct World {
     pub root: Root,
     pub probes: Worker<Question>,
-    pub nvml: Worker<nvidia::Question>,
-    pub log: Mutex<kernel::Log>,
-    /// From NVML, for the kernel check to use where it cannot read the log.
-    pub driver_xids: Mutex<Vec<(String, u32)>>,
+    pub nvml: Worker<nvml::Question>,
+    /// From the kernel check, for the warden to tell their victims' users of.
+    pub oom_kills: Mutex<Vec<OomKill>>,
     scene: Mutex<Scene>,
     runners: Mutex<BTreeMap<String, Arc<Runner>>>,
     census: Cached<Result<Arc<Census>, worker::Error>>,
@@ -70,10 +76,9 @@ impl World {
         };
         let world = Arc::new(Self {
             probes: Worker::new(child(vec![probe::COMMAND.into(), root.path("").into()])),
-            nvml: Worker::new(child(vec![nvidia::COMMAND.into()])),
+            nvml: Worker::new(child(vec![nvml::COMMAND.into()])),
             root,
-            log: Mutex::default(),
-            driver_xids: Mutex::default(),
+            oom_kills: Mutex::default(),
             scene: Mutex::default(),
             runners: Mutex::default(),
             census: Mutex::default(),
@@ -86,7 +91,7 @@ impl World {
     pub fn configure(&self, config: &Config) {
         let checks = &config.checks;
         let named = checks.services.required.keys().chain(checks.processes.forbidden.keys());
-        let built_in = DAEMONS.into_iter().chain([nvidia::FABRIC_MANAGER]).map(String::from);
+        let built_in = DAEMONS.into_iter().chain([FABRIC_MANAGER]).map(String::from);
         self.scene().process_names = named.map(|name| name.0.clone()).chain(built_in).collect();
     }
 
@@ -101,14 +106,6 @@ impl World {
             Question::Processes(scene.process_names.iter().cloned().chain(daemon).collect());
         drop(scene);
         cached(&self.census, CENSUS_LIFE, || self.probes.ask(&question, deadline).map(Arc::new))
-    }
-
-    /// What the service's warden last knew. Waits for its first round.
-    pub fn isolation(&self, deadline: Instant) -> Option<Arc<Published>> {
-        while self.scene().isolation.is_none() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        self.scene().isolation.clone()
     }
 
     pub fn pci_gpus(&self) -> Vec<host::pci::Device> {
