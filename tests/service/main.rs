@@ -8,6 +8,7 @@ mod hooks;
 mod http;
 mod kernel;
 mod lifecycle;
+mod manual;
 mod nhc;
 mod node;
 mod nvidia;

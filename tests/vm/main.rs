@@ -2,11 +2,12 @@
 //! several cases.
 #![allow(clippy::unwrap_used)]
 
+// Tests start in order of name, and the longest is in here.
+mod installing;
 mod isolation;
 mod jobs;
 mod kernel_log;
 mod mounts;
-mod packages;
 
 use std::ops::Deref;
 

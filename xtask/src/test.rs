@@ -13,10 +13,12 @@ use crate::{cargo, machine, succeed};
 /// Each release of Slurm, with the Debian suite that has it.
 const RELEASES: [(&str, &str); 2] = [("22.05", "bookworm"), ("24.11", "trixie")];
 /// Each program, with the test that needs it.
-const TOOLS: [(&str, &str); 5] = [
+const TOOLS: [(&str, &str); 7] = [
     ("/usr/share/lmod/lmod/libexec/lmod", "lmod_names"),
     ("chromium", "in_a_browser"),
     ("curl", "over_tls"),
+    ("curl", "in_namespaces"),
+    ("unshare --net --mount true", "in_namespaces"),
     ("promtool", "prometheus_finds"),
     ("systemd-analyze", "systemd_finds"),
 ];
@@ -25,7 +27,7 @@ const LABS_PER_CPU: usize = 3;
 const TEST: &str = "test --locked --workspace --no-fail-fast";
 
 /// Cargo cannot take the default targets and named ones at once.
-const BUILDS: [&str; 2] = ["--no-run", "--no-run --test slurm --test vm --test kube"];
+const BUILDS: [&str; 2] = ["--no-run", "--no-run --test *slurm --test vm --test kube"];
 
 struct Suite {
     name: String,
@@ -34,8 +36,8 @@ struct Suite {
 
 #[derive(Default)]
 struct Plan {
-    /// These run side by side, since most tests mostly wait. Each begins with what needs the CPUs.
-    lanes: [Vec<Suite>; 2],
+    /// These run side by side, since most tests mostly wait.
+    lanes: [Vec<Suite>; 3],
     /// It comes after those: a guest that is short of CPU takes more of it, and misses deadlines.
     guest: Option<Suite>,
     left_out: Vec<String>,
@@ -70,8 +72,7 @@ impl Plan {
         for (tool, test) in TOOLS {
             if machine::answer(&format!("{tool} --version")).is_none() {
                 command.args(["--skip", test]);
-                plan.left_out
-                    .push(format!("the tests that need {tool}, since it is not installed"));
+                plan.left_out.push(format!("the tests that need {tool}, which does not run here"));
             }
         }
         plan.lanes[0].push(Suite { name: "the tests that need no Slurm".into(), command });
@@ -83,13 +84,17 @@ impl Plan {
         plan.lanes[1].extend(kube);
 
         for (lane, (release, debian)) in RELEASES.into_iter().enumerate() {
-            let (name, labs) = (format!("the tests on Slurm {release}"), cpus * LABS_PER_CPU);
             let tree = lab.as_ref().map_err(|why| anyhow!("{why:#}"));
             let tree = tree.and_then(|()| machine::slurm_tree(release, debian));
-            let suite = Suite::new(name, "slurm", labs.min(16), filter);
-            let suite =
-                plan.given(suite, lab::ROOTFS_VARIABLE, tree.map(Option::unwrap_or_default));
-            plan.lanes[lane % 2].extend(suite);
+            for (lane, program, target) in [(lane, "agent", "slurm"), (2, "doctor", "doctor-slurm")]
+            {
+                let name = format!("the {program}'s tests on Slurm {release}");
+                let suite = Suite::new(name, target, (cpus * LABS_PER_CPU).min(16), filter);
+                let tree = tree.as_ref().map(|it| it.clone().unwrap_or_default());
+                let suite =
+                    plan.given(suite, lab::ROOTFS_VARIABLE, tree.map_err(|why| anyhow!("{why:#}")));
+                plan.lanes[lane].extend(suite);
+            }
         }
         let suite = Suite::new("the tests on a real kernel", "vm", (cpus * 3 / 2).min(8), filter);
         plan.guest = plan.given(suite, lab::GUEST_VARIABLE, machine::guest_image());
@@ -109,15 +114,19 @@ impl Plan {
 
 pub fn run(filter: Option<&str>) -> Result<()> {
     let build = || BUILDS.iter().try_for_each(|it| succeed(&mut cargo(&format!("{TEST} {it}"))));
-    let (built, Plan { lanes: [shown, second], guest, left_out }) =
+    let (built, Plan { lanes: [shown, second, third], guest, left_out }) =
         side_by_side(build, || Plan::prepare(filter));
     built?;
 
-    let (second, mut failed) = side_by_side(|| run_quietly(second), || failures(shown));
-    let (more, mut output) = second?;
-    output.rewind()?;
-    std::io::copy(&mut output, &mut stdout())?;
-    failed.extend(more.into_iter().chain(guest.and_then(Suite::run)));
+    let hidden = || side_by_side(|| run_quietly(second), || run_quietly(third));
+    let (hidden, mut failed) = side_by_side(hidden, || failures(shown));
+    for lane in <[_; 2]>::from(hidden) {
+        let (more, mut output) = lane?;
+        output.rewind()?;
+        std::io::copy(&mut output, &mut stdout())?;
+        failed.extend(more);
+    }
+    failed.extend(guest.and_then(Suite::run));
 
     left_out.iter().for_each(|what| eprintln!("Left out: {what}."));
     ensure!(failed.is_empty(), "failures in {}", failed.join(", and in "));

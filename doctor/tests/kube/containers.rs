@@ -8,7 +8,22 @@ fn pods_on_a_node() {
     kube.add_node("n1", json!({}), json!({}), json!({"cpu": "8", "memory": "32Gi"}));
     a_pod_that_was_killed_gets_the_cause_with_its_numbers(&kube);
     a_crash_is_explained_by_the_previous_log_and_a_pull_by_its_event(&kube);
+    each_command_in_the_manual_finds_the_cause(&kube);
     a_wrong_name_a_refusal_and_a_silent_server_are_named(&kube);
+}
+
+fn each_command_in_the_manual_finds_the_cause(kube: &Kube) {
+    run(kube, "train", json!({"phase": "Failed"}), ended("OOMKilled", 137), Value::Null);
+    std::fs::write(kube.path("saved.txt"), kube.kubectl("describe pod train")).unwrap();
+    std::fs::write(kube.path("previous.log"), "epoch 1\n").unwrap();
+    let [block] = lab::commands(include_str!("../../../docs/doctor-pod.md"), "");
+    for line in block.lines() {
+        let script = format!(r#"doctor() {{ "$0" "$@"; }}; {line}"#);
+        let mut shell = kube.command("alice", "sh");
+        let output = shell.args(["-c", &script, env!("CARGO_BIN_EXE_doctor")]).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stdout);
+        assert!(said.contains("kubernetes/oom-killed"), "{line}: {output:?}");
+    }
 }
 
 fn ended(reason: &str, code: i32) -> Value {

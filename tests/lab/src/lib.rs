@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 pub use agent::{Agent, ENFORCE};
 pub use fuzz::fuzz;
 pub use kube::{KUBE_VARIABLE, Kube};
-pub use manual::commands;
+pub use manual::{blocks, commands};
 pub use nvml::{FakeNvml, REAL_SAMPLE};
 pub use programs::{build, cargo};
 use tempfile::TempDir;

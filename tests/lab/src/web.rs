@@ -4,13 +4,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-/// Makes a new authority `ca.crt` in `dir`, and `tls.crt` with `tls.key` for 127.0.0.1 from it.
+/// Makes a new authority `ca.crt` in `dir`, and `tls.crt` with `tls.key` for this host and gpu030.
 pub fn certify(dir: &Path) {
     let script =
         "umask 077; new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
         $new -subj /CN=authority -keyout ca.key -out ca.crt
         $new -subj /CN=node -keyout tls.key -out tls.crt -CA ca.crt -CAkey ca.key \
-            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+            -addext subjectAltName=IP:127.0.0.1,DNS:gpu030 -addext basicConstraints=CA:FALSE";
     let output = Command::new("sh").args(["-ec", script]).current_dir(dir).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }

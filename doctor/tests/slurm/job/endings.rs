@@ -33,6 +33,28 @@ pub fn start_a_slow_job_under_a_qos(site: &Site) -> String {
     site.sbatch("--qos=brief -t 1 --nodelist=gpu020 --wrap 'sleep 600'")
 }
 
+/// The lab has no cgroups, so the job prints the step daemon's words itself.
+pub fn more_memory_stays_within_a_qos_and_an_account(site: &Site) {
+    site.lab.sh("sacctmgr -i add qos lean set MaxTRESPerJob=mem=1500M
+        sacctmgr -i modify user alice set qos+=lean
+        sacctmgr -i add account small; sacctmgr -i add user alice account=small MaxTRESPerJob=mem=1200M");
+    let killed = "slurmstepd: error: Detected 1 oom-kill event(s) in StepId=$SLURM_JOB_ID.batch.";
+    site.script(
+        "fat.sh",
+        &format!("[ $SLURM_MEM_PER_NODE != 1000 ] || {{ echo \"{killed}\"; exit 1; }}"),
+    );
+    for (option, allowed) in [("--qos=lean", "1500M"), ("--account=small", "1200M")] {
+        until("the controller has the limit", || {
+            site.say("alice", &format!("sbatch --test-only --mem=1000 {option} fat.sh")).0 == 0
+        });
+        let job = site.sbatch(&format!("--mem=1000 {option} fat.sh"));
+        site.await_end(&job);
+        assert_says(&site.expect(&job, "memory/host-oom")["resubmit"], &format!("--mem={allowed}"));
+        let again = site.resubmit(&job);
+        until("it has run", || site.lab.count(&again, "CD") == 1);
+    }
+}
+
 pub fn a_time_out_at_the_limit_of_a_qos_gets_no_command(site: &Site, job: &str) {
     site.await_end(job);
     let answer = site.expect(job, "slurm/time-limit");

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod endings;
+mod manual;
 mod reports;
 mod waiting;
 
@@ -160,6 +161,7 @@ fn at_the_limits_of_a_qos_and_of_accounting() {
     let site = Site::start(Setup { conf: &[BRISK], accounting: true, ..Setup::default() });
     let slow = endings::start_a_slow_job_under_a_qos(&site);
     let crashed = endings::start_jobs_that_exit_above_128(&site);
+    endings::more_memory_stays_within_a_qos_and_an_account(&site);
     endings::a_time_out_at_the_limit_of_a_qos_gets_no_command(&site, &slow);
     site.forget(&slow);
     endings::accounting_hides_no_high_exit_code(&site, &crashed);
