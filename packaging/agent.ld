@@ -12,7 +12,7 @@ SECTIONS {
     *(.text.*isolation6leases* .text.*isolation9allotment* .text.*serve11status_page*)
     /* Commands other than the service. */
     *(.text.*nodemedic3nhc* .text.*nodemedic..nhc* .text.*nodemedic6replay* .text.*nodemedic..replay*)
-    *(.text.*nodemedic5setup* .text.*nodemedic3cli6render* .text.*nodemedic3cli9isolation*)
+    *(.text.*nodemedic5setup* .text.*schedulers5slurm5trace* .text.*schedulers*hooks* .text.*nodemedic3cli6render* .text.*nodemedic3cli9isolation*)
     *(.text.*nodemedic8protocol3ask* .text.*slurm5sacct* .text.*slurm..sacct*)
     *(.text.*nodemedic_manual* .text.*clap_complete* .text.*clap_mangen* .text.*roff*)
     /* Only for a long list, or text that is not UTF-8. */
@@ -26,7 +26,7 @@ SECTIONS {
     *(.text._ZN9nodemedic6config*Serialize$u20$for*)
     *(.text.*btree6remove* .text.*btree4node*BalancingContext*)
     *(.text._ZN4jiff3fmt* .text.*jiff..error* .text._ZN4jiff2tz* .text._ZN9jiff_core*)
-    *(.text.*isolation5sweep* .text.*isolation4vram* .text.*isolation6access*)
+    *(.text.*isolation5sweep* .text.*isolation4vram* .text.*world6access*)
     *(.text.json* .text.rename* .text.window*)
     /* Only for a panic or an error. */
     *(.text.*gimli* .text.*addr2line* .text.*rustc_demangle* .text.*miniz_oxide* .text.*libunwind*)

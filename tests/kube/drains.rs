@@ -38,6 +38,8 @@ fn a_faulty_node_is_tainted_within_the_budget_and_returns_even_after_a_wipe() {
     assert_eq!(agent.events("scheduler_error"), [""; 0]);
 
     drop((agent, other));
+    let restart = MANUAL.split('`').find(|it| it.contains("rollout restart")).unwrap();
+    assert!(cluster.follow(restart).contains("restarted"));
     let [remove] = lab::commands(MANUAL, "Removing");
     // With no namespace controller, the namespace would never go.
     cluster.follow(&remove.replace("kubectl delete", "kubectl delete --wait=false"));

@@ -61,11 +61,15 @@ fn benchmark() {
         };
         measure(&lab, "A fault on every node", || {
             lab.sh("rm $RUN/data/needed");
-            until("each is drained or over the budget", || {
-                linger(1);
-                let over = lab.nodes.iter().filter(|it| is_faulty(it)).count();
-                over + lab.drained().len() >= size && lab.reservations().is_empty()
-            });
+            // A quarter at a time, since an overloaded machine takes longer than one wait allows.
+            for settled in (1..=4).map(|quarters| size * quarters / 4) {
+                until("they are drained or over the budget", || {
+                    linger(1);
+                    lab.nodes.iter().filter(|it| is_faulty(it)).count() + lab.drained().len()
+                        >= settled
+                });
+            }
+            until("no node is held", || lab.reservations().is_empty());
         });
         assert_eq!(lab.ever_drained().len(), size / 10);
         measure(&lab, "It is mended", || {

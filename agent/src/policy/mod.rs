@@ -260,10 +260,8 @@ impl Policy {
                 self.replacements.inquiry(cx.now).map(Action::Inquire)
             }
             Lane::Inquiry => self.reruns.inquiry(self.may_requeue(cx), cx.now).map(Action::Inquire),
-            // Once the fence is down, it is known whether saved jobs could land here again.
-            Lane::Rescue if self.verdict.is_fenced() && self.verdict.node().drain == Drain::No => {
-                None
-            }
+            // Drains go first on a busy scheduler, and settle whether saved jobs could land here again.
+            Lane::Rescue if self.verdict.may_soon_drain() => None,
             Lane::Rescue if !self.may_requeue(cx) => None,
             Lane::Rescue => self.rescue.action(self.verdict.node().drain == Drain::No),
         };

@@ -97,6 +97,9 @@ fn each_is_kept_to_its_own(rig: &Rig, alice: &Puppet, bob: &Puppet) {
         assert_has(&refusal, part);
     }
     assert_has(&alice.run("nodemedic exec --gpus 3 --wait -- true"), "at most 2 GPUs");
+    // The manual's example asks for more than the guest has.
+    let example = &lab::blocks(include_str!("../../../docs/isolation.md"), "console")[0];
+    assert_has(&alice.run(&example.lines().next().unwrap()[2..]), "of memory here");
 
     // What bob's login still holds is not free, though his lease has ended.
     let holder = bob.spawn("exec sleep 600 <>/dev/nvidia1");

@@ -224,3 +224,17 @@ fn in_a_small_fleet_a_node_needs_no_turn_to_learn_that_the_budget_is_spent() {
         assert_eq!(simulation.holds(), 0);
     }
 }
+
+#[test]
+fn jobs_are_requeued_only_once_the_node_has_had_its_turn() {
+    let mut simulation = Simulation::new();
+    (simulation.world().node.others_fenced, simulation.world().node.fleet_size) = (60, 150);
+    simulation.run(MINUTE);
+    simulation.find("a", None);
+    simulation.fail_jobs(1, 1, Some(1));
+    let is_requeued = |it: &Simulation| it.world().jobs.iter().any(|job| job.restarts > 0);
+    simulation.run(MINUTE);
+    assert!(!is_requeued(&simulation));
+    simulation.world().node.others_fenced = 0;
+    assert!(simulation.is_drained_after(MINUTE) && is_requeued(&simulation));
+}

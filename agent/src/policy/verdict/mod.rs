@@ -145,6 +145,12 @@ impl Verdict {
         matches!(self.phase, Phase::Fencing(..)) || self.node.fence().is_some()
     }
 
+    pub fn may_soon_drain(&self) -> bool {
+        let is_waiting = |case: &Case| case.wait.is_some() && case.custody == Custody::Nobody;
+        self.node.drain == Drain::No
+            && (self.is_fenced() || self.case.as_ref().is_some_and(is_waiting))
+    }
+
     pub fn is_putting_up_hold(&self) -> bool {
         matches!(self.phase, Phase::Fencing(FenceKind::Hold, _))
     }
