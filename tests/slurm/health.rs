@@ -73,13 +73,7 @@ fn a_storm_of_application_xids_drains_nothing_and_one_fatal_line_does() {
     assert!(after < before + 1024, "it keeps over 10 bytes of each line");
     assert!(lab.ever_drained().is_empty() && agent.ask("status")["status"] == "healthy");
 
-    let written = Instant::now();
     feed(&lab, "gpu030", FATAL);
-    while lab.ever_drained().is_empty() {
-        assert!(written.elapsed() < Duration::from_secs(60), "the line drained nothing");
-        std::thread::sleep(Duration::from_millis(5));
-    }
-    println!("From the fatal line to the drain: {} ms", written.elapsed().as_millis());
     await_drain(&lab);
     assert!(
         lab.reason("gpu030").starts_with("nodemedic: nvidia/fell-off-bus: A GPU has fallen"),
@@ -90,6 +84,31 @@ fn a_storm_of_application_xids_drains_nothing_and_one_fatal_line_does() {
 
     assert_eq!(agent.ask("recheck --wait")["status"], "healthy");
     assert_eq!((lab.drained(), agent.count("canary_passed")), (vec![], 1));
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn time_from_a_fatal_line_to_the_drain() {
+    let agent = std::env::var("NODEMEDIC_LAB_AGENT").expect("run this with benches/scale.sh");
+    let setup = Setup { agent: Some(agent.as_ref()), ..setup(&[BRISK]) };
+    let (lab, _nvml) = checking(setup, "'kernel'", "drain.mode = 'enforce'");
+    let drains = || lab.read("log/slurmctld.log").matches("state set to DRAIN").count();
+    let round = |_| {
+        let (before, written) = (drains(), Instant::now());
+        feed(&lab, "gpu030", FATAL);
+        while drains() == before {
+            assert!(written.elapsed() < Duration::from_secs(60), "the line drained nothing");
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        let took = written.elapsed();
+        await_drain(&lab);
+        assert_eq!(lab.agent("gpu030").ask("recheck --wait")["status"], "healthy");
+        await_service(&lab);
+        took
+    };
+    let mut times: Vec<_> = (0..15).map(round).collect();
+    times.sort();
+    println!("From a fatal line to the drain: median {:.0?}, worst {:.0?}", times[7], times[14]);
 }
 
 #[test]
