@@ -7,6 +7,7 @@ mod actions;
 mod announce;
 mod checks;
 mod cli;
+mod clock;
 mod condition;
 mod config;
 mod event;

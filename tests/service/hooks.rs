@@ -67,6 +67,7 @@ fn no_damaged_request_brings_the_service_down() {
         r#"{"job":7}"#,
         r#"{"account":{"pid":1}}"#,
         r#"{"bind":{"until":"2026-01-01T00:00:00Z"}}"#,
+        r#"{"lease":{"gpus":1,"memory":999999999,"seconds":60,"waits":false}}"#,
     ];
     lab::fuzz(&requests, 3000, |request| {
         node.request("agent.sock.user", request);

@@ -88,8 +88,9 @@ fn memory_descriptors_and_disk_stay_flat_in_a_soak() {
     let node = Node::running("checks.only = ['memory', 'disk', 'load', 'processes']");
     let round = |round: u32| {
         for job in (1..=JOBS).map(|it| 1_000_000 + round * JOBS + it) {
+            let ending = if job % 5 == 0 { "failed" } else { "clean" };
             let end = format!(
-                r#"{{"job_ended":{{"job":{job},"user":5001,"ending":"clean","ran":null}}}}"#
+                r#"{{"job_ended":{{"job":{job},"user":5001,"ending":"{ending}","ran":null}}}}"#
             );
             assert_eq!(node.request("agent.sock", &end), r#"{"Ok":null}"#);
             if job % 200 == 0 {

@@ -115,3 +115,17 @@ fn what_is_left_out_is_counted() {
         assert!(said.contains(note), "{said}");
     }
 }
+
+#[test]
+fn a_pipe_that_nothing_writes_to_is_refused_by_each_reader() {
+    let node = Node::new("checks.only = ['kernel', 'black-hole']");
+    nix::unistd::mkfifo(&node.path("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    for (command, why) in [
+        ("replay --kmsg", "nothing writes to it"),
+        ("replay --sacct", "nothing writes to it"),
+        ("import-nhc", "not a file"),
+    ] {
+        let (status, said) = node.run(&format!("{command} {}", node.path("pipe").display()));
+        assert!(status != 0 && said.contains(why), "{command}: {said}");
+    }
+}

@@ -80,11 +80,12 @@ fn killed_at_every_step_it_loses_nothing_and_does_nothing_twice() {
     // A task that starts while no agent is up to hold the node is lost until the sweep.
     let array = feed_black_hole(&lab, TASKS);
     await_rescue(&lab, &array, TASKS);
+    assert_eq!(lab.read("log/slurmctld.log").matches("state set to DRAIN").count(), 1);
     repair_and_await_return(&lab, &array);
     let killed = lab.sh("ls $RUN/killed");
-    for step in "hold canary control lock drain unhold requeue start guard undrain retest unguard"
-        .split(' ')
-    {
+    let steps = "hold canary control lock drain unlock unhold requeue start guard undrain retest \
+        probation unguard";
+    for step in steps.split(' ') {
         assert!(killed.lines().any(|it| it == format!("after-{step}")), "{step}: {killed}");
     }
 }

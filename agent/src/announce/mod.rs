@@ -19,6 +19,7 @@ use queue::{Fate, Queue};
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
+use crate::clock::Jump;
 use crate::condition::Condition;
 use crate::config::Announce;
 use crate::event::{Event, Kind};
@@ -181,6 +182,11 @@ impl Announcer {
             has_changed |= queue.progress() != before;
         }
         has_changed
+    }
+
+    pub fn clock_jumped(&mut self, jump: Jump) {
+        jump.carry_all(&mut self.told_over_budget);
+        self.queues.values_mut().for_each(|queue| queue.clock_jumped(jump));
     }
 
     fn is_news(&mut self, event: &Event, config: &Announce) -> bool {

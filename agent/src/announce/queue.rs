@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Failure, Notice};
+use crate::clock::Jump;
 
 const MAX_WAITING: usize = 100;
 const FIRST_WAIT: Duration = Duration::from_secs(2);
@@ -47,6 +48,10 @@ impl Queue {
             self.note(Fate::Dropped);
         }
         self.waiting.push_back(notice);
+    }
+
+    pub(super) fn clock_jumped(&mut self, jump: Jump) {
+        jump.carry_all(self.waiting.iter_mut().map(|it| &mut it.time).chain([&mut self.retry_at]));
     }
 
     /// Call it only while no try is under way.

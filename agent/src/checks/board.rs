@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::monitor::LEEWAY;
 use super::{Check, Coverage, Fault, Figures, Health, Judgement, Onset, Terms};
+use crate::clock::Jump;
 use crate::ids;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -138,6 +139,10 @@ impl Board {
             line.damp(faults, &judgement.coverage, is_recheck);
         }
         line.last = Some((judgement, took));
+    }
+
+    pub fn clock_jumped(&mut self, jump: Jump) {
+        jump.carry_all(self.0.iter_mut().map(|line| &mut line.heard));
     }
 
     pub fn await_recheck(&mut self) {

@@ -13,7 +13,7 @@ use super::probe::Question;
 use super::{Examine, Fault, Habits, Judgement, Visit};
 use crate::config::{Config, check};
 use crate::ids::{JOB_UNFENCED, findings};
-use crate::isolation::{self, Claim, Feature, Inventory, Ledger, State, Tenant, User, vram};
+use crate::isolation::{self, Claim, Feature, Inventory, Ledger, State, Tenant, User, readings};
 use crate::world::access::Inspected;
 
 findings! {
@@ -86,7 +86,7 @@ impl Examine for Audit {
 
         let mut users = Vec::new();
         if hands_out_gpus {
-            let readings = vram::read(world, config, &inventory, visit.deadline);
+            let readings = readings::read(world, config, &inventory, visit.deadline);
             // Where the driver says who has memory, a program that only looks at a GPU is no user.
             let unread = inventory.gpus.iter().filter(|gpu| !readings.contains_key(&gpu.name));
             let search = Search {

@@ -106,11 +106,14 @@ impl Drop for Monitor {
 }
 
 /// Runs each check once, side by side. One that overruns its deadline is left out.
-pub fn single_pass(plans: Vec<Plan>, world: &Arc<World>) -> Vec<(String, Judgement, Duration)> {
+pub fn single_pass(
+    plans: Vec<Plan>,
+    world: &Arc<World>,
+    shared: &Arc<Shared>,
+) -> Vec<(String, Judgement, Duration)> {
     let (began, (sender, results)) = (Instant::now(), mpsc::channel());
     let end =
         began + plans.iter().map(|plan| plan.terms.deadline).max().unwrap_or_default() + LEEWAY;
-    let shared = Arc::new(Shared::default());
     for Plan { terms, mut examine } in plans {
         let (world, shared, sender) = (world.clone(), shared.clone(), sender.clone());
         std::thread::spawn(move || {

@@ -9,7 +9,7 @@ use host::Root;
 use sd_notify::NotifyState;
 
 use super::{Session, exit_code, render};
-use crate::checks::{self, Board, Health};
+use crate::checks::{self, Board, Health, Shared};
 use crate::config::Config;
 use crate::report::Report;
 use crate::schedulers;
@@ -33,10 +33,10 @@ pub(super) fn live_world(config: &Config) -> Arc<World> {
     world
 }
 
-pub(super) fn report(config: &Config, world: &Arc<World>) -> Result<Report> {
+pub(super) fn report(config: &Config, world: &Arc<World>, shared: &Arc<Shared>) -> Result<Report> {
     let plans = checks::plans(config);
     let terms: Vec<_> = plans.iter().map(|plan| plan.terms.clone()).collect();
-    let board = Board::undamped(terms, checks::single_pass(plans, world));
+    let board = Board::undamped(terms, checks::single_pass(plans, world, shared));
     let (mut node, mut summary) = (schedulers::provisional_name(config)?, host::Summary::read());
     if !world.root.is_live() {
         summary = world.root.summary();
@@ -61,7 +61,7 @@ impl Session {
             }
             None => live_world(&config),
         };
-        let (mut report, mut notes) = (report(&config, &world)?, Vec::new());
+        let (mut report, mut notes) = (report(&config, &world, &Arc::default())?, Vec::new());
         if report.checks.iter().all(|check| check.status == Health::NotApplicable) {
             report.status = Health::Unknown;
             notes.push(
@@ -80,9 +80,10 @@ impl Session {
             config.checks.required_at_boot.iter().copied().filter(|it| config.checks.has(*it));
         config.checks.only = Some(required.collect());
         let (began, world, mut told) = (Instant::now(), live_world(&config), String::new());
+        let shared = Arc::default();
         loop {
             world.forget_pci_bus();
-            let report = report(&config, &world)?;
+            let report = report(&config, &world, &shared)?;
             // A warning beside an unanswered question is not a pass.
             let is_ready = report.status != Health::Unhealthy
                 && report.checks.iter().all(|check| check.is_complete);

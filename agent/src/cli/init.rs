@@ -32,7 +32,7 @@ impl Session {
         let new_file = self.source.0.as_ref().filter(|file| file.symlink_metadata().is_err());
         let config = if new_file.is_some() { Config::default() } else { self.source.load()? };
         let world = check::live_world(&config);
-        let report = check::report(&config, &world)?;
+        let report = check::report(&config, &world, &Default::default())?;
         if report.status > Health::Healthy {
             eprintln!(
                 "nodemedic: this node may not be a good one to record; it is {}",

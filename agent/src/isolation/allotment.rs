@@ -222,6 +222,30 @@ mod tests {
     }
 
     #[test]
+    fn no_damaged_request_gets_more_than_the_sites_limits() {
+        let limits = "isolation.lease = { max_gpus_per_user = 2, max_memory_per_user = '50%', max_time = '1h' }";
+        let request =
+            r#"{"gpus":2,"memory":1073741824,"gpu_memory":999999999,"seconds":600,"waits":true}"#;
+        lab::fuzz(&[request], 3000, |text| {
+            let Ok(asked) = serde_json::from_str(text) else { return false };
+            let mut state = machine(limits);
+            let process = Process {
+                pid: 1,
+                name: String::new(),
+                state: 'S',
+                is_kernel_thread: false,
+                started: 1,
+            };
+            let _ = state.allot(&Caller { process, uid: 1 }, &asked, Vec::new(), 100 * GIB);
+            for lease in state.ledger.leases.values() {
+                assert!(lease.gpus.len() <= 2 && lease.memory <= 50 * GIB);
+                assert!(lease.until.unwrap() <= lease.since + Duration::from_hours(1));
+            }
+            !state.ledger.leases.is_empty()
+        });
+    }
+
+    #[test]
     fn a_users_cap_holds_back_only_that_user() {
         let state = &mut machine(
             "isolation.lease = { max_gpus_per_user = 2, max_memory_per_user = '50%' }",

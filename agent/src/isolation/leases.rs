@@ -18,7 +18,7 @@ use super::allotment::{Caller, visible_devices};
 use super::ledger::{Cgroup, Lease};
 use super::sweep::Occupancy;
 use super::sweep::is_login;
-use super::{Feature, Tenant, Warden, vram};
+use super::{Feature, Tenant, Warden, readings};
 use crate::event::Kind;
 use crate::ids::LEASE_EXPIRED;
 
@@ -198,7 +198,7 @@ impl Warden {
             let claim = self.state().ledger.claim(tenant).context(ended)?;
             self.cap_once(
                 &claim,
-                (&inventory, &vram::read(&self.world, &config, &inventory, Self::deadline())),
+                (&inventory, &readings::read(&self.world, &config, &inventory, Self::deadline())),
             );
         }
 

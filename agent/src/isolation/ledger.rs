@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::leftovers::Aftermath;
 use super::vram::Level;
 use super::{Inventory, LeaseRequest};
+use crate::clock::Jump;
 
 const FILE: &str = "isolation.json";
 const MAX_MISHAPS_EACH: usize = 8;
@@ -143,6 +144,15 @@ impl Claim {
 }
 
 impl Ledger {
+    pub fn clock_jumped(&mut self, jump: Jump) {
+        jump.carry_all(self.jobs.values_mut().map(|job| &mut job.doubt_after));
+        for Lease { since, until, stopped_at, .. } in self.leases.values_mut() {
+            jump.carry_all(until.iter_mut().chain(stopped_at).chain([since]));
+        }
+        self.aftermaths.iter_mut().for_each(|it| it.clock_jumped(jump));
+        jump.carry_all(self.mishaps.iter_mut().map(|mishap| &mut mishap.time));
+    }
+
     /// What an earlier boot wrote is about processes that are gone.
     pub fn read(state_dir: &Path, boot_id: &str) -> Self {
         let bytes = fs::read(state_dir.join(FILE)).unwrap_or_default();

@@ -17,6 +17,7 @@ use model::text::{list, one_line, size};
 use serde::{Deserialize, Serialize};
 
 use super::{Claim, Tenant};
+use crate::clock::Jump;
 use crate::fault::Fault;
 use crate::ids::{GPU_MEMORY_STUCK, LEFTOVER, UNKILLABLE};
 
@@ -110,6 +111,15 @@ impl Aftermath {
             stage: Stage::Unseen,
             unexplained_since: None,
         })
+    }
+
+    pub fn clock_jumped(&mut self, jump: Jump) {
+        jump.carry_all(self.unexplained_since.iter_mut().chain([&mut self.look_at]));
+        match &mut self.stage {
+            Stage::Unseen => {}
+            Stage::Warned(time) | Stage::Terminated(time) => jump.carry(time),
+            Stage::Killing(killed) => jump.carry_all(killed.iter_mut().map(|it| &mut it.1)),
+        }
     }
 
     /// Only what is the owner's, and can be nothing but the ended job's. The audit reports the rest.
@@ -281,7 +291,8 @@ mod tests {
         User { process, uid: 1000, place, is_login: true, tenant: None, gpus, has_memory: true }
     }
 
-    /// What changes, second by second, while `users` gives those that are there.
+    /// What changes, second by second, while `users` gives those that are there. The clock is set
+    /// by an hour in each, which must change nothing.
     fn story(
         users: impl Fn(u64) -> Vec<User>,
         used: u64,
@@ -293,11 +304,9 @@ mod tests {
         let (mut story, mut last) = (Vec::new(), String::new());
         for second in 0..100 {
             let sight = Sight { users: &users(second), used: &used, claims, is_whole: true };
-            let outcome = aftermath.advance(
-                &sight,
-                terms,
-                Timestamp::UNIX_EPOCH + Duration::from_secs(second),
-            );
+            let now = Timestamp::UNIX_EPOCH + Duration::from_secs(second * 3601);
+            let outcome = aftermath.advance(&sight, terms, now);
+            aftermath.clock_jumped(Jump(jiff::SignedDuration::from_hours(1)));
             let faults =
                 list(outcome.faults.iter().map(|it| format!("{} {}", it.id, it.action)), ", ");
             story.extend(

@@ -16,9 +16,10 @@ mod leftovers;
 mod memory;
 mod overview;
 mod plan;
+pub mod readings;
 mod release;
 mod sweep;
-pub mod vram;
+mod vram;
 mod warden;
 
 pub use features::{Feature, FeatureStatus, State};

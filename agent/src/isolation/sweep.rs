@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use model::{Action, JobId};
 
 use super::leftovers::{Outcome, Sight, Terms, User, describe};
-use super::vram::{self, Readings};
+use super::readings::{self, Readings};
 use super::{Feature, Inventory, Tenant, Warden};
 use crate::config::Config;
 use crate::event::Kind;
@@ -54,8 +54,9 @@ pub fn users(
     }
     let holders: Vec<Holder> = world.probes.ask(&Question::Holders(search), deadline)?;
     let user = |holder: Holder| {
-        let has_memory =
-            |(_, it): &(&String, &vram::Reading)| it.vram.by_pid.contains_key(&holder.process.pid);
+        let has_memory = |(_, it): &(&String, &readings::Reading)| {
+            it.vram.by_pid.contains_key(&holder.process.pid)
+        };
         let with_memory: BTreeSet<_> =
             readings.iter().filter(has_memory).map(|it| it.0.clone()).collect();
         let place = holder.cgroups.place();
@@ -89,7 +90,7 @@ impl Warden {
         let live = state.ledger.claims().into_iter().filter_map(|it| it.cgroup);
         let live = live.map(|it| Place::of(&it.path)).collect();
         drop(state);
-        let readings = vram::read(&self.world, &config, &inventory, Self::deadline());
+        let readings = readings::read(&self.world, &config, &inventory, Self::deadline());
         let nodes: BTreeSet<_> = inventory.gpus.iter().flat_map(Accelerator::own_nodes).collect();
         let look = |mappings_outside| {
             let search = Search { nodes: nodes.clone(), mappings_outside, ..Search::default() };

@@ -17,6 +17,7 @@ use model::RuleId;
 use super::allotment::Waiter;
 use super::features::Machine;
 use super::{Feature, FeatureStatus, Inventory, Ledger, State as FeatureState, Summary, Tenant};
+use crate::clock::Clock;
 use crate::condition;
 use crate::config::Config;
 use crate::event::{Event, Kind};
@@ -75,6 +76,7 @@ pub(super) struct State {
     pub leftovers: Option<BTreeMap<Tenant, Vec<Fault>>>,
     /// The scheduler is not asked about these jobs again before then.
     pub asked: BTreeMap<model::JobId, Instant>,
+    clock: Clock,
     inventory_due: Option<Instant>,
     events: Vec<Event>,
 }
@@ -165,8 +167,11 @@ impl Warden {
         lock(&self.published).clone()
     }
 
+    /// Its times agree with the clock, even if that has just been set.
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+        let mut state = lock(&self.state);
+        state.clock.jump().inspect(|jump| state.ledger.clock_jumped(*jump));
+        state
     }
 
     pub(super) fn config(&self) -> Arc<Config> {

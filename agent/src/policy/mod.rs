@@ -5,7 +5,6 @@
 //! the checks find, and [`proof`] has the node tested after a change. [`repair`] has it rebooted.
 //! This module passes news between them and paces their actions, and [`standing`] reports on them.
 
-mod clock;
 mod context;
 mod failures;
 mod faults;
@@ -24,7 +23,6 @@ mod verdict;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use clock::Jump;
 use cluster::{Drain, Ending, Error, GpuRequest, JobEnd, Per};
 pub use context::{Context, Fitness, Impairment, Occurrence, Restraint, SetUp, Settings};
 use failures::{Failures, Suspicion};
@@ -42,11 +40,14 @@ use serde::{Deserialize, Serialize};
 pub use standing::Standing;
 use verdict::{Consequence, Situation, Verdict};
 
+use crate::clock::Jump;
 use crate::condition;
 use crate::event::Kind;
 use crate::ids;
 
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
+/// From a job's end. By default, Slurm forgets it after five minutes.
+const MAX_RESCUE_WAIT: Duration = Duration::from_mins(3);
 
 #[derive(Clone, Debug, Default)]
 struct LaneState {
@@ -148,6 +149,8 @@ impl Policy {
         jump.carry_all(&mut self.paused_until);
         self.failures.clock_jumped(jump);
         self.proof.clock_jumped(jump);
+        self.repair.clock_jumped(jump);
+        self.replacements.clock_jumped(jump);
         self.reruns.clock_jumped(jump);
         self.verdict.clock_jumped(jump);
     }
@@ -240,6 +243,14 @@ impl Policy {
         }
     }
 
+    /// Drains go first on a busy scheduler, and settle whether saved jobs could land here again.
+    fn rescue_waits_for_drain(&self, cx: &Context) -> bool {
+        let next = || self.failures.recent().rfind(|it| Some(it.job) == self.rescue.next());
+        let has_time = || next().is_some_and(|it| cx.since(it.ended) < MAX_RESCUE_WAIT);
+        self.verdict.node().drain == Drain::No
+            && (self.verdict.is_fenced() || self.verdict.is_waiting_for_turn() && has_time())
+    }
+
     fn start(&mut self, lane: Lane, cx: &mut Context) -> Option<Action> {
         let state = self.lanes.entry(lane).or_default();
         if state.doing.is_some() || state.retry_at > cx.now {
@@ -260,8 +271,7 @@ impl Policy {
                 self.replacements.inquiry(cx.now).map(Action::Inquire)
             }
             Lane::Inquiry => self.reruns.inquiry(self.may_requeue(cx), cx.now).map(Action::Inquire),
-            // Drains go first on a busy scheduler, and settle whether saved jobs could land here again.
-            Lane::Rescue if self.verdict.may_soon_drain() => None,
+            Lane::Rescue if self.rescue_waits_for_drain(cx) => None,
             Lane::Rescue if !self.may_requeue(cx) => None,
             Lane::Rescue => self.rescue.action(self.verdict.node().drain == Drain::No),
         };

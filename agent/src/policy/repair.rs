@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::verdict::{Custody, Verdict};
 use super::{Answer, Context, Impairment, Occurrence, Policy, Restraint, Step};
+use crate::clock::Jump;
 use crate::condition::Condition;
 use crate::event::Kind;
 use crate::ids::{self, NEEDS_SERVICE};
@@ -165,6 +166,12 @@ impl Repair {
             cx.tell(Kind::NeedsService, told).about(&NEEDS_SERVICE);
             (self.mark, self.refusal) = (Some(Mark { text, is_lifted: false }), None);
         }
+    }
+
+    pub fn clock_jumped(&mut self, jump: Jump) {
+        jump.carry_all(
+            self.wanted_since.iter_mut().chain([&mut self.last_reboot, &mut self.retry_at]),
+        );
     }
 
     fn has_lasted(&self, cx: &Context) -> bool {

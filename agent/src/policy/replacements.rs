@@ -13,6 +13,7 @@ use model::{JobId, JobRef, Uid};
 
 use super::reruns::{Survey, lived, moved};
 use super::{Context, Inquiry, Policy, Reply, Victim};
+use crate::clock::Jump;
 use crate::condition;
 use crate::event::Kind;
 use crate::ids;
@@ -53,6 +54,10 @@ impl Replacements {
         let due = self.watches.iter().filter(|(_, watch)| watch.due <= now);
         let (&id, _) = due.min_by_key(|(_, watch)| watch.due)?;
         Some(Inquiry::Read(JobRef { id, task: None }))
+    }
+
+    pub fn clock_jumped(&mut self, jump: Jump) {
+        jump.carry_all(self.watches.values_mut().map(|watch| &mut watch.due));
     }
 
     pub fn witnesses(&self) -> impl Iterator<Item = JobId> {

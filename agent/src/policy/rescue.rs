@@ -38,6 +38,10 @@ impl Rescue {
         self.waiting.is_empty()
     }
 
+    pub fn next(&self) -> Option<JobRef> {
+        self.waiting.first().map(|it| it.1)
+    }
+
     /// Gives up on what is waiting, after the site has turned requeueing off.
     pub fn abandon(&mut self, cx: &mut Context) {
         let jobs = self.waiting.drain(..).map(|(_, job)| format!("{job}: requeueing is off"));

@@ -3,7 +3,6 @@
 mod jobs;
 mod kernel;
 
-use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
@@ -62,7 +61,7 @@ fn open(path: &Path) -> Result<Box<dyn Read>> {
     let input: Box<dyn Read> = if path == Path::new("-") {
         Box::new(std::io::stdin())
     } else {
-        Box::new(File::open(path)?)
+        Box::new(host::open_input(path)?)
     };
     let mut input = BufReader::new(input);
     match input.fill_buf()? {

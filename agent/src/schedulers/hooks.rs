@@ -14,8 +14,8 @@ pub trait Hooks: Send + Sync {
         Ok(None)
     }
 
-    fn verify(&self, has_heard_of_a_job: bool) -> cluster::Result<Vec<Item>> {
-        if has_heard_of_a_job {
+    fn verify(&self, has_heard_of_a_job: &dyn Fn() -> bool) -> cluster::Result<Vec<Item>> {
+        if has_heard_of_a_job() {
             let detail = "the service has heard of jobs that ended here";
             return Ok(vec![Item::new("jobs", Outcome::Ok, detail)]);
         }

@@ -11,6 +11,7 @@ pub mod records;
 mod reference;
 pub mod socket;
 mod status_page;
+pub mod users;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

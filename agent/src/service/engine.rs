@@ -11,7 +11,6 @@ use sd_notify::NotifyState;
 use serde_json::Value;
 use tokio::sync::{oneshot, watch};
 
-use super::clock::Clock;
 use super::errands::{self, Errand, Errands, in_background};
 use super::health::{Audience, Health};
 use super::journal::Journal;
@@ -20,6 +19,7 @@ use super::tenants::Tenants;
 use super::{Inbox, Message};
 use crate::actions::Executor;
 use crate::announce::Announcer;
+use crate::clock::Clock;
 use crate::config::Config;
 use crate::event::{Event, Kind};
 use crate::ids;
@@ -97,7 +97,7 @@ impl Engine {
             tenants,
             relay: Relay::default(),
             set_up: SetUp::new(),
-            clock: Clock::now(),
+            clock: Clock::default(),
             events: vec![Event::new(Timestamp::now(), Kind::Started, started)],
             wronged: Vec::new(),
             inbox,
@@ -161,14 +161,20 @@ impl Engine {
         settings
     }
 
+    fn mind_clock(&mut self) {
+        if let Some(jump) = self.clock.jump() {
+            tracing::warn!("the clock has been moved by {:#.0}", jump.0);
+            self.policy.clock_jumped(jump);
+            self.health.board.clock_jumped(jump);
+            self.announcer.clock_jumped(jump);
+        }
+    }
+
     pub(super) fn with_policy<T>(
         &mut self,
         work: impl FnOnce(&mut Policy, &mut Context) -> T,
     ) -> T {
-        if let Some(jump) = self.clock.jump() {
-            tracing::warn!("the clock has been moved by {:#.0}", jump.0);
-            self.policy.clock_jumped(jump);
-        }
+        self.mind_clock();
         let settings = self.settings();
         let (set_up, fitness, events) = (&self.set_up, &self.health.fitness, &mut self.events);
         work(
@@ -211,6 +217,7 @@ impl Engine {
 
     /// Saves each intent, and only then acts on it.
     pub(super) fn act(&mut self) {
+        self.mind_clock();
         self.save();
         if let Some(executor) = self.executor().cloned() {
             let actions = self.with_policy(Policy::actions);
@@ -240,6 +247,7 @@ impl Engine {
     }
 
     pub(super) fn handle(&mut self, message: Message) {
+        self.mind_clock();
         match message {
             Message::Asked(Query::Request(Request::JobEnded(end), reply)) => {
                 self.job_ended(end, reply)

@@ -1,6 +1,5 @@
 //! `nodemedic run`: starts the engine and the servers, and passes signals on.
 
-mod clock;
 mod engine;
 mod errands;
 mod health;
@@ -30,7 +29,7 @@ use crate::config::{self, Config, Source};
 use crate::event::Event;
 use crate::policy::{Outcome, SetUp};
 use crate::schedulers;
-use crate::serve::{self, Access, Desk, Query, records::Records};
+use crate::serve::{self, Access, Desk, Query, records::Records, users::Users};
 use crate::store::Store;
 
 const INBOX_SIZE: usize = 1024;
@@ -126,10 +125,11 @@ async fn serve(source: Source, config: Config) -> Result<()> {
     let (publish, snapshots) = watch::channel(Arc::new(first));
     let queries = inbox.clone();
     let desk = Desk::new(move |query| queries.try_send(Message::Asked(query)).is_ok());
-    let (records, user_socket) =
-        (Records::new(desk.clone(), engine.warden.clone()), config::user_socket(&socket));
+    let (records, user_socket) = (Records::new(desk.clone()), config::user_socket(&socket));
     match serve::socket::listen(&user_socket, 0o666) {
-        Ok(listener) => _ = tokio::spawn(records.clone().serve(listener)),
+        Ok(listener) => {
+            _ = tokio::spawn(Users::new(records.clone(), engine.warden.clone()).serve(listener))
+        }
         Err(why) => {
             tracing::warn!("users cannot reach the service at {}: {why:#}", user_socket.display())
         }

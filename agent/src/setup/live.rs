@@ -47,7 +47,7 @@ pub fn verify(config: &Config) -> Vec<Item> {
         Outcome::Ok,
         format!("{} knows this node as {name}", scheduler.name()),
     ));
-    let hooks = connection.hooks.verify(has_heard_of_a_job(config));
+    let hooks = connection.hooks.verify(&|| has_heard_of_a_job(config));
     items.extend(hooks.unwrap_or_else(|why| vec![Item::new("hooks", Outcome::Failed, why)]));
     if scheduler.capabilities().canary {
         items.push(canary(scheduler, &node));

@@ -1,12 +1,16 @@
 //! What kind of file a path names.
 
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
+use std::time::Duration;
 
 use nix::sys::stat::{major, minor};
 use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Serialize};
+
+const WRITER_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileFacts {
@@ -48,4 +52,15 @@ impl FileFacts {
     pub fn is(&self, kind: u32) -> bool {
         self.mode & nix::libc::S_IFMT == kind
     }
+}
+
+/// For a file that a person has named. Opening a named pipe would last until something wrote to it.
+pub fn open_input(path: &Path) -> io::Result<File> {
+    if !path.metadata()?.file_type().is_fifo() {
+        return File::open(path);
+    }
+    let (path, (sender, opened)) = (path.to_owned(), std::sync::mpsc::channel());
+    std::thread::Builder::new().spawn(move || sender.send(File::open(path)))?;
+    let silent = |_| io::Error::other("it is a named pipe, and nothing writes to it");
+    opened.recv_timeout(WRITER_WAIT).map_err(silent)?
 }

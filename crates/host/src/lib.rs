@@ -31,7 +31,7 @@ pub mod worker;
 
 pub use cpu::Topology;
 pub use disk::{DiskUsage, Writability};
-pub use file::FileFacts;
+pub use file::{FileFacts, open_input};
 pub use proc::{Load, Memory, Mount};
 pub use processes::{Bystanders, Executable, Process};
 pub use root::{ReadError, Root};

@@ -6,11 +6,8 @@ mod progress;
 mod unpack;
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
 use std::io::{self, Cursor, IsTerminal, Read};
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 pub use folder::is_named_like_a_log;
@@ -18,8 +15,6 @@ use model::text::{list, one_line};
 use progress::Progress;
 
 const PEEKED_BYTES: u64 = 16 << 10;
-/// Opening a named pipe lasts until something writes to it.
-const WRITER_WAIT: Duration = Duration::from_secs(3);
 
 /// Not opened until its turn, since a folder may have thousands.
 pub enum Source {
@@ -84,20 +79,13 @@ impl Source {
             Self::File(path) => {
                 let name = shown(&path);
                 ensure!(!path.is_dir(), "{name} is a directory; give a file in it");
-                let file = open(path).with_context(|| format!("cannot read {name}"))?;
+                let file =
+                    host::open_input(&path).with_context(|| format!("cannot read {name}"))?;
                 (name, file.metadata().map_or(0, |about| about.len()), Box::new(file))
             }
         };
         Input { reader: Box::new(Progress::new(reader, &name, size)), name }.unpacked()
     }
-}
-
-fn open(path: PathBuf) -> Result<File> {
-    if !path.metadata()?.file_type().is_fifo() {
-        return Ok(File::open(path)?);
-    }
-    let opened = crate::probe::within(WRITER_WAIT, || Ok(File::open(path)));
-    Ok(opened.ok().context("it is a named pipe, and nothing writes to it")??)
 }
 
 fn message(words: &[OsString]) -> Result<Input> {

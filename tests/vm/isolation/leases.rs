@@ -85,6 +85,8 @@ fn each_is_kept_to_its_own(rig: &Rig, alice: &Puppet, bob: &Puppet) {
         "you have no process",
     );
 
+    // Setting the clock neither ends a lease nor changes the time that it has left.
+    rig.sh("date -s '+2 hours'");
     let refusal = alice.run("nodemedic exec -- true; echo $?");
     for part in [
         "no GPU is free",

@@ -9,6 +9,7 @@ use model::{Action, RuleId};
 use serde::{Deserialize, Serialize};
 
 use super::{Code, Effect, Event};
+use crate::clock::Jump;
 use crate::fault::Fault;
 use crate::ids;
 
@@ -136,6 +137,12 @@ impl Ledger {
             counting_since: time,
         });
         Some(self.entries.len() - 1)
+    }
+
+    pub fn clock_jumped(&mut self, jump: Jump) {
+        for Entry { drains_at, last, counting_since, .. } in &mut self.entries {
+            jump.carry_all(drains_at.iter_mut().chain([last, counting_since]));
+        }
     }
 
     pub fn expire(&mut self, now: Timestamp) {

@@ -27,6 +27,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::event::{Code, Effect, Event, Recogniser};
 use super::{Examine, Habits, Judgement, Shared, Visit};
+use crate::clock::Clock;
 use crate::config::{AbsolutePath, MAX_TIME, Name, Pattern, check};
 use crate::world::{OomKill, World};
 
@@ -56,9 +57,16 @@ pub struct Log {
     pub ledger: Ledger,
     /// For the records of jobs, each with how often it came. Taken by whoever keeps those.
     pub news: Vec<(Event, u64)>,
+    clock: Clock,
 }
 
 impl Log {
+    /// The ledger's times agree with it, even if the clock has just been set.
+    fn now(&mut self) -> Timestamp {
+        self.clock.jump().inspect(|jump| self.ledger.clock_jumped(*jump));
+        Timestamp::now()
+    }
+
     fn announce(&mut self, event: Event, world: &World) {
         let is_alike =
             |it: &Event| (&it.id, &it.subject, it.code) == (&event.id, &event.subject, event.code);
@@ -150,7 +158,8 @@ impl Examine for Kernel {
             Some(Some(_)) | None => self.start(visit),
         };
         let from_driver = std::mem::take(&mut *lock(&visit.shared.driver_xids));
-        let (now, mut log) = (Timestamp::now(), lock(&visit.shared.log));
+        let mut log = lock(&visit.shared.log);
+        let now = log.now();
         let mut judgement = match started {
             Ok(()) => Judgement::new(
                 count(log.ledger.counts.by_id.values().sum::<u64>() as usize, "line") + " of note",
@@ -246,7 +255,7 @@ impl Reader {
                 let has_room = kills.len() < MAX_NEWS;
                 kills.extend(kill.filter(|_| has_room));
             }
-            let now = Timestamp::now();
+            let now = log.now();
             // An old fatal line is worth a warning now, however old it is.
             let time = if event.action() == Some(Action::Drain) { now } else { now - age };
             log.ledger.record(

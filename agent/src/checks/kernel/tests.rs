@@ -187,3 +187,17 @@ fn no_damage_to_a_line_makes_a_programs_record_the_kernels() {
         event.inspect(|it| assert!(catalog::Catalog::shared().rule(&it.id).is_some())).is_some()
     });
 }
+
+#[test]
+fn no_damage_to_the_journals_json_makes_a_programs_record_the_kernels() {
+    let entry = |transport| {
+        format!(
+            r#"{{"_TRANSPORT":"{transport}","_SOURCE_MONOTONIC_TIMESTAMP":"29","MESSAGE":"a"}}"#
+        )
+    };
+    lab::fuzz(&[&entry("kernel"), &entry("syslog")], 3000, |line| {
+        let is_read = line.starts_with('{') && host::kmsg::Record::parse(line).is_some();
+        assert!(!is_read || line.contains(r#""kernel""#));
+        is_read
+    });
+}

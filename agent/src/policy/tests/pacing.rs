@@ -102,7 +102,7 @@ fn setting_the_clock_changes_the_length_of_no_wait() {
         let set_clock = |simulation: &mut Simulation| {
             let jump = jiff::SignedDuration::from_hours(24 * days);
             simulation.world().now += jump;
-            simulation.policy.clock_jumped(crate::policy::Jump(jump));
+            simulation.policy.clock_jumped(crate::clock::Jump(jump));
         };
         simulation.with_policy(|policy, cx| policy.pause(MINUTE * 2, cx));
         set_clock(&mut simulation);
@@ -211,13 +211,15 @@ fn a_crash_after_the_verdict_costs_no_second_trial() {
 
 #[test]
 fn in_a_small_fleet_a_node_needs_no_turn_to_learn_that_the_budget_is_spent() {
-    for (fleet_size, is_told) in [(150, true), (1000, false)] {
+    for (fleet_size, failures, is_told) in [(150, 0, true), (150, 1, true), (1000, 0, false)] {
         let mut simulation = Simulation::new();
         (simulation.world().node.others_fenced, simulation.world().node.fleet_size) =
             (60, fleet_size);
         simulation.world().budget_spent = true;
         simulation.run(MINUTE);
         simulation.find("a", None);
+        simulation.run(MINUTE / 60);
+        simulation.fail_jobs(failures, 1, None);
         simulation.run(MINUTE * 3);
         let conditions = simulation.policy.verdict.conditions();
         assert_eq!(conditions.iter().any(|it| it.id == crate::ids::BUDGET_SPENT), is_told);
@@ -226,15 +228,20 @@ fn in_a_small_fleet_a_node_needs_no_turn_to_learn_that_the_budget_is_spent() {
 }
 
 #[test]
-fn jobs_are_requeued_only_once_the_node_has_had_its_turn() {
-    let mut simulation = Simulation::new();
-    (simulation.world().node.others_fenced, simulation.world().node.fleet_size) = (60, 150);
-    simulation.run(MINUTE);
-    simulation.find("a", None);
-    simulation.fail_jobs(1, 1, Some(1));
-    let is_requeued = |it: &Simulation| it.world().jobs.iter().any(|job| job.restarts > 0);
-    simulation.run(MINUTE);
-    assert!(!is_requeued(&simulation));
-    simulation.world().node.others_fenced = 0;
-    assert!(simulation.is_drained_after(MINUTE) && is_requeued(&simulation));
+fn a_requeue_waits_for_the_nodes_turn_but_not_until_the_job_is_forgotten() {
+    for gets_a_turn in [true, false] {
+        let mut simulation = Simulation::new();
+        (simulation.world().node.others_fenced, simulation.world().node.fleet_size) = (60, 150);
+        simulation.run(MINUTE);
+        simulation.find("a", None);
+        simulation.fail_jobs(1, 1, Some(1));
+        let is_requeued = |it: &Simulation| it.world().jobs.iter().any(|job| job.restarts > 0);
+        simulation.run(MINUTE);
+        assert!(!is_requeued(&simulation));
+        simulation.world().node.others_fenced = if gets_a_turn { 0 } else { 60 };
+        assert_eq!(simulation.is_drained_after(MINUTE), gets_a_turn);
+        assert_eq!(is_requeued(&simulation), gets_a_turn);
+        simulation.run(MINUTE * 2);
+        assert!(is_requeued(&simulation));
+    }
 }

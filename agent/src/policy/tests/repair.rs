@@ -160,3 +160,24 @@ fn a_recheck_that_finds_the_fault_marks_the_node_again_with_no_reboot() {
     assert!(simulation.is_drained_after(HOUR * 3) && simulation.is_marked());
     assert_eq!(simulation.world().reboots, 2);
 }
+
+#[test]
+fn setting_the_clock_neither_hastens_a_reboot_nor_clears_the_count() {
+    let mut simulation = Simulation::repairing();
+    let set_clock = |simulation: &mut Simulation| {
+        let jump = jiff::SignedDuration::from_hours(24 * 400);
+        simulation.world().now += jump;
+        simulation.policy.clock_jumped(crate::clock::Jump(jump));
+        simulation.run(MINUTE);
+    };
+    assert!(simulation.relapse(false));
+    set_clock(&mut simulation);
+    assert!(!simulation.policy.reboots().is_empty());
+    simulation.settings.repair.reboot_after.0 = HOUR;
+    simulation.find("a", None);
+    simulation.run(MINUTE);
+    set_clock(&mut simulation);
+    assert!(!simulation.boot_if_asked(true, false));
+    simulation.run(HOUR);
+    assert!(simulation.boot_if_asked(true, false));
+}

@@ -145,10 +145,8 @@ impl Verdict {
         matches!(self.phase, Phase::Fencing(..)) || self.node.fence().is_some()
     }
 
-    pub fn may_soon_drain(&self) -> bool {
-        let is_waiting = |case: &Case| case.wait.is_some() && case.custody == Custody::Nobody;
-        self.node.drain == Drain::No
-            && (self.is_fenced() || self.case.as_ref().is_some_and(is_waiting))
+    pub fn is_waiting_for_turn(&self) -> bool {
+        self.case.as_ref().is_some_and(|it| it.wait.is_some() && it.custody == Custody::Nobody)
     }
 
     pub fn is_putting_up_hold(&self) -> bool {
@@ -284,7 +282,8 @@ impl Verdict {
         // In a crowd one cause has struck many nodes, and a turn may only lead to a spent budget.
         let may_be_spent = |case: &Case| {
             matches!(case.custody, Custody::OverBudget(_))
-                || case.wait == Some(Wait::Crowded) && pace::is_cheap_to_list(&self.node)
+                || case.wait.is_some_and(|it| it != Wait::Scattered)
+                    && pace::is_cheap_to_list(&self.node)
         };
         match &self.case {
             Some(case) if may_be_spent(case) && !case.is_exempt(cx) => Proviso::WithinBudget,

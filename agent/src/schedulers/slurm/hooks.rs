@@ -17,7 +17,7 @@ impl Hooks for Slurm {
         Ok(Some(advice_for(&[PROLOG, EPILOG], &self.wiring()?)))
     }
 
-    fn verify(&self, has_heard_of_a_job: bool) -> cluster::Result<Vec<Item>> {
+    fn verify(&self, has_heard_of_a_job: &dyn Fn() -> bool) -> cluster::Result<Vec<Item>> {
         Ok(judge_all(&self.wiring()?, has_heard_of_a_job))
     }
 }
@@ -65,7 +65,7 @@ fn drop_in(pattern: &Path) -> Option<String> {
     (name.contains('*') && !trace::is_pattern(&link)).then(|| link.to_string_lossy().into_owned())
 }
 
-fn judge_all(wiring: &Wiring, has_heard_of_a_job: bool) -> Vec<Item> {
+fn judge_all(wiring: &Wiring, has_heard_of_a_job: &dyn Fn() -> bool) -> Vec<Item> {
     let judge = |hook: Hook, is_needed: bool| {
         let item = |outcome, detail: String| Some(Item::new(hook.key, outcome, detail));
         if let Some((file, _)) = wiring.stale.as_ref().filter(|(_, keys)| keys.contains(&hook.key))
@@ -85,7 +85,7 @@ fn judge_all(wiring: &Wiring, has_heard_of_a_job: bool) -> Vec<Item> {
                 let programs = list(hook.programs(wiring).iter().map(|it| it.display()), ", ");
                 let absent = if programs.is_empty() {
                     item(Outcome::Failed, "slurm.conf sets none".into())
-                } else if has_heard_of_a_job {
+                } else if has_heard_of_a_job() {
                     // The site's script may build the name as it runs.
                     item(
                         Outcome::Warning,

@@ -1,6 +1,8 @@
 //! What a user with no privileges can learn about a job, from Slurm or PBS. Nothing is changed.
 
 mod attempts;
+#[cfg(test)]
+mod fuzz;
 pub mod limits;
 pub mod pbs;
 pub mod slurm;

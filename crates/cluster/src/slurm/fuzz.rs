@@ -118,3 +118,17 @@ fn a_table_of_sacct() {
         true
     });
 }
+
+#[test]
+fn sacct_as_json() {
+    let document = r#"{"meta":{"v":[1]},"jobs":[{"job_id":8,"state":{"current":["FAILED"]},"nodes":"n1",
+        "array":{"job_id":7,"task_id":{"set":true,"number":1}},"time":{"start":1700000000,"elapsed":5}},
+        {"job_id":9,"state":{"current":"COMPLETED"},"nodes":"n[1-2]","user":"al","name":"a|b"}]}"#;
+    fuzz(&[document], 5000, |text| {
+        let mut runs = 0;
+        let mut stream = sacct::Stream::new(None, |_| runs += 1);
+        let is_read = stream.read_json(text.as_bytes()).is_ok() && stream.finish().is_ok();
+        assert!(runs <= text.matches("job_id").count());
+        is_read
+    });
+}

@@ -117,7 +117,8 @@ fn spelled_out(cell: &str) -> Option<Spelled> {
 /// Elapsed, which a spreadsheet may have taken for a time of day.
 pub fn duration(cell: &str) -> Option<Duration> {
     let Some((clock, half)) = cell.split_once(' ') else {
-        return units::duration(cell);
+        // A bare fraction may be of a day.
+        return units::duration(cell).filter(|_| cell.contains(':') || !cell.contains('.'));
     };
     let hours = ["am", "pm"].iter().position(|it| it.eq_ignore_ascii_case(half))? as u64 * 12;
     Some(Duration::from_secs(units::whole_seconds(clock)? % (12 * 3600) + hours * 3600))
@@ -163,5 +164,6 @@ mod tests {
         for cell in ["00:01:05", "0:01:05", "01:05", "65", "12:01:05 AM", "00:01:05.000"] {
             assert_eq!(duration(cell), Some(Duration::from_secs(65)), "{cell}");
         }
+        assert_eq!(duration("0.5"), None);
     }
 }
