@@ -2,12 +2,12 @@
 //! several cases.
 #![allow(clippy::unwrap_used)]
 
-// Tests start in order of name, and the longest is in here.
+// Tests start in order of name, and the first two take the longest.
+mod bad_mounts;
 mod installing;
 mod isolation;
 mod jobs;
 mod kernel_log;
-mod mounts;
 
 use std::ops::Deref;
 

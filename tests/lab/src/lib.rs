@@ -187,10 +187,13 @@ impl Drop for Lab {
 /// Waits far longer than any step needs, so that a slow machine fails no test.
 #[track_caller]
 pub fn until(what: &str, mut is_done: impl FnMut() -> bool) {
-    let end = Instant::now() + PATIENCE;
+    let began = Instant::now();
     while !is_done() {
-        assert!(Instant::now() < end, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(300));
+        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+        // Each look starts processes, which take the CPU from what is being waited for.
+        std::thread::sleep(
+            (began.elapsed() / 5).clamp(Duration::from_millis(300), Duration::from_secs(1)),
+        );
     }
 }
 
