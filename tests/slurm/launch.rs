@@ -63,12 +63,7 @@ fn a_daemon_that_is_older_than_its_binary_only_warns() {
     let agent = lab.agent("gpu030");
     // A copy stands in for slurmd, since the real binary is the machine's own.
     lab.sh("cp /bin/sleep $RUN/slurmd; setsid -f $RUN/slurmd 600 </dev/null >/dev/null 2>&1");
-    let own = lab.read("pid/slurmd-gpu030");
-    lab.sh("setsid -f nsenter --mount --uts -t $(cat $RUN/pid/slurmd-gpu030) sh -c 'echo $$ >$RUN/pid/slurmd-gpu030; exec sleep 600' </dev/null >/dev/null 2>&1");
-    until("the node has another process", || {
-        ![own.as_str(), ""].contains(&lab.read("pid/slurmd-gpu030").as_str())
-    });
-    lab.sh(&format!("kill -9 $(cat $RUN/pid/slurmd-gpu02?) {own}"));
+    lab.sh("kill -9 $(cat $RUN/pid/slurmd-gpu0*)");
     lab::linger(2);
     assert!(agent.finding("node/stale-daemon").is_none());
     lab.sh("cp /bin/sleep $RUN/new; mv $RUN/new $RUN/slurmd");

@@ -9,7 +9,8 @@ use crate::*;
 fn faults(lab: &Lab) -> Vec<String> {
     let command = lab.agent("gpu030").command("config check --live --json");
     let output = lab.output(Some("gpu030"), "root", &command);
-    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    let report: Value = serde_json::from_slice(&output.stdout).expect(&said);
     let items = report["live"].as_array().unwrap();
     assert_eq!(output.status.success(), items.iter().all(|it| it["outcome"] != "failed"));
     let text = |it: &Value| {

@@ -139,6 +139,8 @@ start_slurm() {
     if [ "${CONFIGLESS:-}" = 1 ]; then
       start="mount -t tmpfs none /etc/slurm; mount -t tmpfs none /run/slurm; $start --conf-server ctl"
     fi
+    # Tests enter a node through the sleeper, since slurmd gets a new pid when it is reconfigured.
+    start="(sleep infinity & echo \$! >pid/node-$node); $start"
     unshare --uts --mount sh -c "hostname $node; $start" >"log/slurmd-$node.out" 2>&1 &
   done
   await all_idle

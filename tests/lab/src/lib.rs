@@ -113,7 +113,7 @@ impl Lab {
                 "--mount",
                 "--uts",
                 "-t",
-                self.read(&format!("pid/slurmd-{node}")).trim(),
+                self.read(&format!("pid/node-{node}")).trim(),
             ]);
         }
         command.args(["setpriv", "--init-groups", "--reuid", user, "--regid", user]);
