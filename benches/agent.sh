@@ -1,5 +1,5 @@
 #!/bin/bash
-# What the agent costs, beside NHC and node_exporter. Takes a quarter of an hour.
+# What the agent costs, beside NHC and node_exporter. Takes about ten minutes.
 #   cargo build --release -p nodemedic -p fake-nvml
 #   benches/agent.sh target/release/nodemedic NHC_SOURCE_DIR PATH_TO_NODE_EXPORTER
 # Needs root, curl, strace and python3. It runs in pid and mount namespaces of its own, so that it
@@ -160,9 +160,9 @@ compare() {
   ours=$(calc "($(cpu $service) - $before) / $passes")
   stop
   row NHC "$(calc "$theirs" 0) ms"
-  target "The service, 1/$(calc "$theirs / $ours" 0) of NHC" "$ours" ' ms' "$(calc "$theirs / 20")"
+  target "The service, 1/$(calc "$theirs / $ours" 0) of NHC" "$ours" ' ms' "$(calc "$theirs / 50")"
   target "\`nodemedic check\`, 1/$(calc "$theirs / $once" 0) of NHC" "$(calc "$once")" ' ms' \
-    "$(calc "$theirs / 20")"
+    "$(calc "$theirs / 50")"
 }
 
 configure <imported.toml
@@ -213,7 +213,7 @@ row "node_exporter, $(series "$peer_address") series" "$theirs ms"
 target "The service, $(series "$address") series" "$(scrape "$address")" ' ms' "$(calc "$theirs / 10")"
 theirs=$(family $peer | memory Pss)
 row "node_exporter, PSS" "$theirs MiB"
-target "The service and its child, PSS" "$(family $service | memory Pss)" ' MiB' "$(calc "$theirs / 2" 1)"
+target "The service and its child, PSS" "$(family $service | memory Pss)" ' MiB' 8
 row "RSS of each, which counts shared pages in both" \
   "$(family $peer | memory Rss), and $(echo $service | memory Rss) + $(pgrep -P $service | memory Rss) MiB"
 kill $peer

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Every timed figure of docs/measurements.md, in its order. Takes 40 minutes, on a quiet machine.
+# Every timed figure of docs/measurements.md, in its order. Takes 35 minutes, on a quiet machine.
 # Needs root on Debian 12, and curl, hyperfine, python3, strace and GNU time.
 #   benches/all.sh NHC_SOURCE_DIR PATH_TO_NODE_EXPORTER PATH_TO_RIPGREP
 set -euo pipefail
