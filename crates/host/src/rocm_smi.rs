@@ -35,3 +35,10 @@ fn address(index: u32) -> Option<String> {
     let (domain, bus, device, function) = (id >> 32, id >> 8 & 0xff, id >> 3 & 0x1f, id & 7);
     (status == 0).then(|| format!("{domain:04x}:{bus:02x}:{device:02x}.{function}"))
 }
+
+#[cfg(test)]
+#[test]
+fn a_gpu_that_the_library_does_not_know_is_left_as_it_is() {
+    let gpu = Gpu { address: "ffff:ff:1f.7".into(), ..Gpu::default() };
+    assert_eq!(supplement(gpu.clone()), gpu);
+}
