@@ -169,6 +169,21 @@ mod tests {
     }
 
     #[test]
+    fn setting_the_clock_neither_moves_a_retry_nor_drops_a_notice() {
+        for hours in [-24, 24] {
+            let (mut queue, jump) = (holding(1), jiff::SignedDuration::from_hours(hours));
+            queue.tried(
+                Err(Failure::Passing("busy".into(), Duration::from_secs(100))),
+                at(0),
+                HOUR,
+            );
+            queue.clock_jumped(Jump(jump));
+            let is_due = [99, 100].map(|second| queue.due(at(second) + jump, HOUR).is_some());
+            assert_eq!(is_due, [false, true], "{hours}");
+        }
+    }
+
+    #[test]
     fn a_full_queue_keeps_the_one_under_way_and_the_newest() {
         let queue = holding(MAX_WAITING + 5);
         let messages: Vec<_> = queue.waiting.iter().map(|it| it.message.as_str()).collect();

@@ -343,6 +343,17 @@ mod tests {
     }
 
     #[test]
+    fn setting_the_clock_neither_makes_a_check_overdue_nor_hides_that_it_is() {
+        for hours in [-24, 24] {
+            let (start, jump) = (Timestamp::UNIX_EPOCH, jiff::SignedDuration::from_hours(hours));
+            let mut board = Board::new([terms(None)], &Confirmed::default(), start);
+            board.clock_jumped(Jump(jump));
+            let faults = |minutes| board.faults(start + jump + Duration::from_mins(minutes)).len();
+            assert_eq!([0, 5].map(faults), [0, 1], "{hours}");
+        }
+    }
+
+    #[test]
     fn a_restart_keeps_a_fault_and_a_check_that_never_reports_is_a_finding() {
         let now = Timestamp::UNIX_EPOCH;
         let faults = [("memory".to_owned(), vec![Fault::drain(ids::MEMORY_LOW, "", "")])].into();

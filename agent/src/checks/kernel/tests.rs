@@ -201,3 +201,18 @@ fn no_damage_to_the_journals_json_makes_a_programs_record_the_kernels() {
         is_read
     });
 }
+
+#[test]
+fn setting_the_clock_changes_no_devices_time_to_recover() {
+    let line = rows().map(|row| row[3]).find(|it| it.contains("Queue preemption failed")).unwrap();
+    for hours in [-24, 24] {
+        let (mut ledger, start) = (Ledger::default(), Timestamp::UNIX_EPOCH);
+        ledger.record(&messages::recognise(line).unwrap(), line, 1, start, Action::Drain);
+        let jump = jiff::SignedDuration::from_hours(hours);
+        ledger.clock_jumped(crate::clock::Jump(jump));
+        for (minutes, action) in [(1, Action::Warn), (3, Action::Drain)] {
+            ledger.expire(start + jump + Duration::from_mins(minutes));
+            assert_eq!(Vec::from_iter(ledger.faults().map(|it| it.action)), [action], "{hours}");
+        }
+    }
+}
