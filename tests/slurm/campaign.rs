@@ -1,6 +1,6 @@
 //! Whole incidents, from the first failure to the return, with something broken all the way.
 
-use lab::{BRISK, ENFORCE, Lab, linger, until};
+use lab::{BRISK, ENFORCE, Lab, until};
 
 use crate::*;
 
@@ -27,14 +27,19 @@ fn await_rescue(lab: &Lab, array: &str, tasks: usize) {
     until("every task is saved", || lab.count(array, "PD") == tasks);
     let restarts = lab.sh(&format!("squeue -h -r -j {array} -O RestartCnt"));
     assert!(restarts.split_whitespace().all(|it| it == "0" || it == "1"), "{restarts}");
+    let excluded = lab.sh(&format!("squeue -h -r -j {array} -o %x | sort -u"));
+    assert_eq!(excluded, "gpu[020,028-029]", "a task is kept off the one node that can run it");
 }
 
 #[track_caller]
 fn repair_and_await_return(lab: &Lab, array: &str) {
     lab.repair();
+    let agent = lab.agent("gpu030");
     until("the node is back at work", || {
-        lab.agent("gpu030").try_ask("recheck");
-        linger(2);
+        // A kill may lose the request. One to a node in service would hold it.
+        if agent.try_ask("status").is_some_and(|it| it["standing"] == "drained") {
+            agent.try_ask("recheck");
+        }
         lab.count(array, "R") == 4
     });
     await_service(lab);
@@ -79,6 +84,7 @@ fn killed_at_every_step_it_loses_nothing_and_does_nothing_twice() {
     });
     // A task that starts while no agent is up to hold the node is lost until the sweep.
     let array = feed_black_hole(&lab, TASKS);
+    until("it has asked for a control", || lab.path("killed/after-control").exists());
     await_rescue(&lab, &array, TASKS);
     assert_eq!(lab.read("log/slurmctld.log").matches("state set to DRAIN").count(), 1);
     repair_and_await_return(&lab, &array);
@@ -186,6 +192,7 @@ fn a_full_a_read_only_and_a_corrupt_store_strand_nothing() {
     on_node("rm $dir/filler");
     until("it has caught up", || agent.finding("agent/state-unsaved").is_none());
     assert_eq!(agent.count("drained"), 1);
+    await_rescue(&lab, &array, TASKS);
 
     for damage in ["yes | head -c 99999 >$dir/state.db", "mount -o remount,ro $dir"] {
         agent.end("TERM");

@@ -39,6 +39,8 @@ fn killed_in_a_hold_it_finishes_the_drain_from_an_empty_disk() {
     stall_canaries(&lab);
     let array = feed_black_hole(&lab, 12);
     await_stalled_canary(&lab);
+    until("no task runs", || lab.count(&array, "R,CG") == 0);
+    let failed_runs = lab.failed_runs();
     agent.end("KILL");
     agent.wipe_state();
     let_canaries_go(&lab);
@@ -46,7 +48,7 @@ fn killed_in_a_hold_it_finishes_the_drain_from_an_empty_disk() {
     agent.start();
     await_drain(&lab);
     until("every task is saved", || lab.count(&array, "PD") == 12);
-    assert!(lab.failed_runs() <= 6);
+    assert_eq!(lab.failed_runs(), failed_runs, "the hold let a job through");
 }
 
 #[test]

@@ -142,6 +142,13 @@ fn after_a_resume_the_old_line_drains_nothing_even_from_an_empty_disk() {
     // Just after a boot, no repair can lie between a line and now.
     start_afresh(60);
     await_drain(&lab);
+
+    // Nor can one while our drain for that line still stands.
+    start_afresh(86_400);
+    until("it believes the line", || {
+        agent.ask("status")["test_waits_because"] == "a check still finds a fault"
+    });
+    assert_eq!(agent.count("returned"), 0);
 }
 
 #[test]

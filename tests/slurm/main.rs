@@ -44,14 +44,19 @@ fn feed_black_hole(lab: &Lab, tasks: usize) -> String {
     lab.array("alice", tasks, ONLY_GPU030, "srun sleep 600")
 }
 
+fn is_unfenced(lab: &Lab) -> bool {
+    lab.reservations().is_empty()
+}
+
 #[track_caller]
 fn await_drain(lab: &Lab) {
-    until("gpu030 is drained", || lab.reservations().is_empty() && lab.drained() == ["gpu030"]);
+    until("gpu030 is drained", || is_unfenced(lab) && lab.drained() == ["gpu030"]);
 }
 
 #[track_caller]
 fn await_service(lab: &Lab) {
-    until("every node serves", || lab.reservations().is_empty() && lab.drained().is_empty());
+    // A retest that begins between two readings swaps the drain for a guard.
+    until("every node serves", || is_unfenced(lab) && lab.drained().is_empty() && is_unfenced(lab));
 }
 
 /// Keeps canaries running, and so the fence up, until [`let_canaries_go`].

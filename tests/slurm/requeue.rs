@@ -13,7 +13,8 @@ fn restarts(lab: &Lab, job: &str) -> String {
 
 #[test]
 fn a_task_that_fails_after_the_drain_is_saved_and_its_siblings_are_not_touched() {
-    let lab = enforcing("");
+    // The task runs for as long as the whole incident takes.
+    let lab = enforcing("checks.black-hole.quick = '10m'");
     lab.break_steps("gpu030");
     // The last task carries the array's own id.
     let array = lab.array("bob", 2, "--hold", LATE);
@@ -75,6 +76,22 @@ fn plain_jobs_are_a_further_opt_in_and_nothing_is_requeued_twice() {
     assert!(agent.expect("not_requeued").contains("restarted before"));
     await_drain(&lab);
     assert_eq!((restarts(&lab, &jobs), lab.count(&jobs, "F")), ("1 1 1".into(), 3));
+}
+
+#[test]
+fn tasks_that_only_this_node_can_run_wait_while_it_is_over_budget_and_run_once_it_is_mended() {
+    let lab = enforcing("drain.retest_after = '1h'");
+    lab.agent("gpu020").end("KILL");
+    lab.sh("scontrol update NodeName=gpu020 State=DRAIN Reason='nodemedic: node/canary-failed: x [drains=1]'");
+    let array = feed_black_hole(&lab, 4);
+    lab.agent("gpu030").expect("over_budget");
+    let reasons = format!("squeue -h -r -j {array} -o %r | xargs");
+    until("Slurm finds no node for them", || lab.sh(&reasons) == ["BadConstraints"; 4].join(" "));
+
+    lab.repair();
+    lab.sh("scontrol update NodeName=gpu020 State=RESUME");
+    lab.agent("gpu030").ask("recheck");
+    until("they run", || lab.count(&array, "R") == 4);
 }
 
 #[test]

@@ -65,10 +65,10 @@ fn two_users_bad_inputs_convict_nothing() {
 
 #[test]
 fn an_arrays_waiting_tasks_are_kept_off_the_node_beside_the_users_own_exclusions() {
-    let lab = enforcing(SETTINGS);
+    let lab = enforcing(&SETTINGS.replace("8s", "15s"));
     NODES[..3].iter().for_each(|node| mount_data(&lab, node));
     // Failures that take a moment leave tasks waiting when the rerun has lived.
-    let script = "sleep 2; cat $RUN/data/input && sleep 7";
+    let script = "sleep 2; cat $RUN/data/input && sleep 14";
     let array = lab.array("alice", 200, "--exclude=gpu020", script);
     lab.agent("gpu030").expect("requeued");
     assert!(lab.failed_runs() < 120, "the rerun waited behind its whole array");

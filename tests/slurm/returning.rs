@@ -43,8 +43,7 @@ fn an_empty_disk_forgets_neither_the_drain_nor_the_relapses() {
 
     reboot();
     feed_black_hole(&lab, 4);
-    await_drain(&lab);
-    assert!(lab.reason("gpu030").contains("[drains=2 "), "{}", lab.reason("gpu030"));
+    until("it is drained for the second time", || lab.reason("gpu030").contains("[drains=2 "));
 }
 
 #[test]

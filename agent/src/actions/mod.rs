@@ -36,6 +36,7 @@ impl Executor {
             Action::Rescue { user, jobs, exclude } => {
                 Outcome::Rescued(self.rescue(user, &jobs, exclude))
             }
+            Action::Readmit(jobs) => Outcome::Readmitted(self.readmit(&jobs)),
         }
     }
 
@@ -56,8 +57,8 @@ impl Executor {
             Inquiry::SetFirst(task, first) => {
                 self.scheduler.set_first(task, first).map(|()| Reply::Done)
             }
-            Inquiry::SetExcluded(job, excluded) => {
-                self.scheduler.set_excluded(job, excluded).map(|()| Reply::Done)
+            Inquiry::Exclude(array) => {
+                self.scheduler.set_excluded(array, true).map(|()| Reply::Done)
             }
         }
     }

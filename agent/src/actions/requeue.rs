@@ -32,6 +32,18 @@ impl Executor {
         self.requeue(task, self.array_of(task)?, true)
     }
 
+    /// One job's refusal does not keep the others waiting.
+    pub(super) fn readmit(&self, jobs: &[JobRef]) -> Result<()> {
+        let mut outcome = Ok(());
+        for &job in jobs {
+            match self.scheduler.set_excluded(job, false) {
+                refused @ Err(Error::Refused(_)) => outcome = refused,
+                answer => answer?,
+            }
+        }
+        outcome
+    }
+
     fn array_of(&self, task: JobRef) -> Result<ArrayState> {
         let Some(id) = task.array() else { return Ok(ArrayState::Wanted) };
         Ok(array_state(&self.scheduler.jobs(JobRef { id, task: None })?))
@@ -60,6 +72,7 @@ impl Executor {
             return unsaved(&why);
         }
         changed?;
+        let exclude = exclude && !job.pinned;
         // The exclusion goes first, while the scheduler's own delay keeps the job from starting.
         let excluded = if exclude { self.scheduler.set_excluded(reference, true) } else { Ok(()) };
         match excluded.and_then(|()| self.scheduler.start_now(reference)) {

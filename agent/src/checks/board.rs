@@ -60,6 +60,8 @@ struct Streak {
     present: u8,
     absent: u8,
     is_confirmed: bool,
+    /// It is from before a restart, or the latest reading lacked it. The next report settles that.
+    is_doubted: bool,
 }
 
 impl Streak {
@@ -94,7 +96,13 @@ impl Board {
             let faults = known.faults.get(&terms.name).into_iter().flatten().cloned();
             let faults = faults.map(|fault| terms.apply(fault));
             let streaks = faults
-                .map(|fault| Streak { fault, present: 0, absent: 0, is_confirmed: true })
+                .map(|fault| Streak {
+                    fault,
+                    present: 0,
+                    absent: 0,
+                    is_confirmed: true,
+                    is_doubted: true,
+                })
                 .collect();
             Line { terms, last: None, heard: now, streaks, owes_recheck: false }
         };
@@ -135,6 +143,7 @@ impl Board {
             Some((_, took)) if judgement.is_repeat => *took,
             _ => took,
         };
+        line.streaks.iter_mut().for_each(|streak| streak.is_doubted = false);
         if !judgement.is_repeat {
             line.damp(faults, &judgement.coverage, is_recheck);
         }
@@ -165,16 +174,18 @@ impl Board {
             && !self.figures().any(|it| *it == Figures::Outstanding)
     }
 
-    pub fn draining(&self) -> impl Iterator<Item = (&Terms, &Fault)> {
+    /// Each with whether it is in doubt.
+    pub fn draining(&self) -> impl Iterator<Item = (&Terms, &Fault, bool)> {
         self.0.iter().flat_map(|line| {
-            line.streaks.iter().filter(|it| it.drains()).map(|it| (&line.terms, &it.fault))
+            let streaks = line.streaks.iter().filter(|it| it.drains());
+            streaks.map(|it| (&line.terms, &it.fault, it.is_doubted))
         })
     }
 
     pub fn confirmed(&self, boot_id: &str) -> Confirmed {
         let mut confirmed = Confirmed { boot_id: boot_id.into(), ..Confirmed::default() };
         // The kernel check has a ledger of its own.
-        for (terms, fault) in self.draining().filter(|(terms, _)| terms.check != Check::Kernel) {
+        for (terms, fault, _) in self.draining().filter(|it| it.0.check != Check::Kernel) {
             confirmed.faults.entry(terms.name.clone()).or_default().push(fault.clone());
         }
         confirmed
@@ -227,7 +238,8 @@ impl Line {
                     (fault, streak.present.saturating_add(1), 0);
                 return true;
             }
-            streak.absent += u8::from(covers(coverage, &streak.fault.subject));
+            streak.is_doubted = covers(coverage, &streak.fault.subject);
+            streak.absent += u8::from(streak.is_doubted);
             let stays = streak.absent < if streak.drains() { clear_after } else { 1 };
             seen.retain(|it, _| !stays || *it != key(&streak.fault));
             stays
@@ -237,6 +249,7 @@ impl Line {
             present: 1,
             absent: 0,
             is_confirmed: false,
+            is_doubted: false,
         });
         self.streaks.extend(new);
         for streak in &mut self.streaks {
@@ -350,6 +363,23 @@ mod tests {
             board.clock_jumped(Jump(jump));
             let faults = |minutes| board.faults(start + jump + Duration::from_mins(minutes)).len();
             assert_eq!([0, 5].map(faults), [0, 1], "{hours}");
+        }
+    }
+
+    #[test]
+    fn a_fault_is_in_doubt_after_a_restart_or_a_clean_reading_until_the_next_report() {
+        let (now, fault) = (Timestamp::UNIX_EPOCH, Fault::drain(ids::MEMORY_LOW, "", ""));
+        let faults = [("memory".to_owned(), vec![fault.clone()])].into();
+        let known = Confirmed { boot_id: String::new(), faults };
+        let is_doubted = |board: &Board| board.draining().next().unwrap().2;
+        let repeat = Judgement { is_repeat: true, ..Judgement::new("") };
+        for report in [Judgement::new("").with([fault]), Judgement::unknown(""), repeat] {
+            let mut board = Board::new([terms(None)], &known, now);
+            assert!(is_doubted(&board));
+            board.take_in("memory", Judgement::new(""), Duration::ZERO, false, now);
+            assert!(is_doubted(&board));
+            board.take_in("memory", report, Duration::ZERO, false, now);
+            assert!(!is_doubted(&board));
         }
     }
 

@@ -119,7 +119,8 @@ impl Warden {
         self.note_oom_kills();
 
         let (now, mut state) = (Timestamp::now(), self.state());
-        let (claims, is_exempt) = (state.ledger.claims(), uid == 0 || state.exempt.contains(&uid));
+        let (claims, is_exempt) =
+            (state.ledger.claims(), uid == 0 || state.ledger.exempt.contains(&uid));
         let asker =
             Asker { uid, tenant, is_login: is_login(&place, &config), is_exempt, claims: &claims };
         let refusals =

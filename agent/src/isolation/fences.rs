@@ -1,6 +1,6 @@
 //! Turns the ledger into the gate's policy, and tells each job's hook what became of the job.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -33,11 +33,11 @@ pub fn login_cgroups(config: &Config) -> impl Iterator<Item = String> {
         .chain(services.map(|unit| format!("/system.slice/{}", unit.0)))
 }
 
-fn policy(ledger: &Ledger, logins: impl Iterator<Item = u64>, exempt: &BTreeSet<u32>) -> Policy {
+fn policy(ledger: &Ledger, logins: impl Iterator<Item = u64>) -> Policy {
     let inventory = &ledger.inventory;
     let mut policy = Policy { guarded: inventory.nodes(), ..Policy::default() };
     policy.fences.extend(logins.map(|cgroup| (cgroup, Fence::ByUser)));
-    for uid in exempt {
+    for uid in &ledger.exempt {
         policy
             .grants
             .extend(policy.guarded.iter().map(|node| (Fence::ByUser, u64::from(*uid), *node)));
@@ -78,7 +78,7 @@ impl State {
 
     fn try_update(&mut self, tree: &Tree) -> io::Result<()> {
         let logins = login_cgroups(&self.config).filter(|_| self.enforces(Feature::Logins));
-        let policy = policy(&self.ledger, logins.filter_map(|path| tree.id(&path)), &self.exempt);
+        let policy = policy(&self.ledger, logins.filter_map(|path| tree.id(&path)));
         match &mut self.gate {
             Some(gate) => gate.apply(&policy)?,
             None => {
@@ -182,7 +182,7 @@ fn a_job_opens_its_gpus_to_itself_and_its_users_logins_until_it_ends() {
     };
     ledger.jobs.insert(model::JobId(7), job);
     let open = |ledger: &Ledger, cgroup, uid| {
-        let policy = policy(ledger, [logins].into_iter(), &[5].into());
+        let policy = policy(&Ledger { exempt: [5].into(), ..ledger.clone() }, [logins].into_iter());
         [0, 1, 2].map(|at| u8::from(policy.allows(&[cgroup], uid, ledger.inventory.gpus[at].node)))
     };
     assert_eq!([open(&ledger, cgroup, 1000), open(&ledger, logins, 1000)], [[0, 1, 0]; 2]);

@@ -82,6 +82,7 @@ impl Warden {
     pub fn job_ended(&self, job: JobId) {
         let mut state = self.state();
         if state.ledger.jobs.contains_key(&job) {
+            state.job_cgroups.insert(job, true);
             state.ledger.end(Tenant::Job(job), Timestamp::now());
             state.asked.insert(job, Instant::now() + ASK_AGAIN);
             self.tree().inspect(|tree| state.update_gate(tree));
@@ -119,12 +120,16 @@ impl Warden {
     fn ask_about(&self, job: JobId) {
         let Some(registry) = self.world.scene().registry.clone() else { return };
         let is_known = self.state().ledger.jobs.contains_key(&job);
-        if !is_known
-            && self.may_ask_about(job)
-            && let Ok(Some(allocation)) = registry.allocation(job)
-        {
-            let found = Job::new(allocation.user.0, allocation.gpus);
-            self.state().ledger.jobs.entry(job).or_insert(found);
+        if is_known || !self.may_ask_about(job) {
+            return;
+        }
+        match registry.allocation(job) {
+            Ok(Some(allocation)) => {
+                let found = Job::new(allocation.user.0, allocation.gpus);
+                self.state().ledger.jobs.entry(job).or_insert(found);
+            }
+            Ok(None) => _ = self.state().job_cgroups.insert(job, true),
+            Err(_) => {}
         }
     }
 
@@ -193,6 +198,8 @@ impl Warden {
 
         let (now, mut state) = (Timestamp::now(), self.state());
         state.asked.retain(|_, until| Instant::now() < *until);
+        let is_over = |job: &JobId| (*job, state.job_cgroups.get(job) == Some(&true));
+        state.job_cgroups = present.keys().map(is_over).collect();
         let mut doubted = Vec::new();
         for (id, job) in
             state.ledger.jobs.iter_mut().filter(|(id, job)| before.get(id) == Some(job))

@@ -168,7 +168,7 @@ impl Warden {
         for user in users.iter().filter(|it| it.uid != uid) {
             // A daemon may watch every GPU, and a display server has a little memory on each.
             let is_watcher = user.uid == 0
-                || state.exempt.contains(&user.uid)
+                || state.ledger.exempt.contains(&user.uid)
                 || !user.is_login && user.tenant.is_none();
             let memory =
                 |gpu: &String| readings.get(gpu)?.vram.by_pid.get(&user.process.pid).copied();

@@ -29,6 +29,8 @@ pub struct Ledger {
     pub boot_id: String,
     /// As last seen, so that a restart beside a hung driver does not open the GPUs.
     pub inventory: Inventory,
+    /// As last looked up, so that a restart beside a hung name service shuts none of them out.
+    pub exempt: BTreeSet<u32>,
     pub jobs: BTreeMap<JobId, Job>,
     pub leases: BTreeMap<u64, Lease>,
     pub leases_given: u64,

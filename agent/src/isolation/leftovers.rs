@@ -152,7 +152,7 @@ impl Aftermath {
             outcome.found = leftovers.iter().take(MAX_NAMED).map(|it| it.process.clone()).collect();
             self.stage = Stage::Warned(now);
         }
-        let unkillable = self.escalate(&targets, terms, now, &mut outcome);
+        let unkillable = self.escalate(&leftovers, &targets, terms, now, &mut outcome);
 
         for gpu in &self.gpus {
             let holders = |is_stuck: bool| {
@@ -189,6 +189,7 @@ impl Aftermath {
     /// Returns those that have outlived SIGKILL for too long.
     fn escalate(
         &mut self,
+        leftovers: &[&User],
         targets: &[Process],
         terms: &Terms,
         now: Timestamp,
@@ -206,7 +207,7 @@ impl Aftermath {
             _ => {}
         }
         let Stage::Killing(killed) = &mut self.stage else { return Vec::new() };
-        killed.retain(|(process, _)| targets.iter().any(|it| is_same(it, process)));
+        killed.retain(|(process, _)| leftovers.iter().any(|it| is_same(&it.process, process)));
         for process in targets {
             if !killed.iter().any(|(it, _)| is_same(it, process)) {
                 killed.push((process.clone(), now));
@@ -325,6 +326,19 @@ mod tests {
             }
         }
         story
+    }
+
+    #[test]
+    fn what_has_outlived_sigkill_stays_reported_while_no_signal_may_be_sent() {
+        let (start, users) = (Timestamp::UNIX_EPOCH, [login(10)]);
+        let sight = Sight { users: &users, used: &BTreeMap::new(), claims: &[], is_whole: true };
+        let mut aftermath = Aftermath::of(claim(ENDED, 1000, "g0"), start).unwrap();
+        for second in 0..20 {
+            aftermath.advance(&sight, &KILLING, start + Duration::from_secs(second));
+        }
+        let paused = Terms { may_kill: false, ..KILLING };
+        let outcome = aftermath.advance(&sight, &paused, start + Duration::from_mins(2));
+        assert_eq!(Vec::from_iter(outcome.faults.into_iter().map(|it| it.id)), [UNKILLABLE]);
     }
 
     #[test]

@@ -110,15 +110,9 @@ fn next_limit(wanted: u64, now: Allowance) -> u64 {
 
 impl Wanted {
     /// A lease lies inside its user's slice, so each slice above it grows by as much.
-    pub fn new(
-        config: &Config,
-        ledger: &Ledger,
-        exempt: &BTreeSet<u32>,
-        tree: &Tree,
-        total: u64,
-    ) -> Self {
+    pub fn new(config: &Config, ledger: &Ledger, tree: &Tree, total: u64) -> Self {
         let settings = &config.isolation.memory;
-        let exempt: BTreeSet<u32> = exempt.iter().copied().chain([0]).collect();
+        let exempt: BTreeSet<u32> = ledger.exempt.iter().copied().chain([0]).collect();
         let leased = |uid: Option<u32>| -> u64 {
             let leases = ledger.leases.values().filter(|it| uid.is_none_or(|uid| it.uid == uid));
             leases.filter(|it| it.cgroup.is_some()).map(|it| it.memory).sum()
@@ -279,7 +273,7 @@ pub fn is_in_place() -> bool {
 impl Warden {
     pub(super) fn wanted_limits(&self, tree: &Tree) -> Option<Wanted> {
         let (total, state) = (self.world.root.memory().ok()?.total_bytes, self.state());
-        Some(Wanted::new(&state.config, &state.ledger, &state.exempt, tree, total))
+        Some(Wanted::new(&state.config, &state.ledger, tree, total))
     }
 
     pub(super) fn keep_limits(&self) {

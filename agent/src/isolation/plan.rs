@@ -54,7 +54,8 @@ pub fn plan(world: &World, mut config: Config) -> Result<Plan> {
     }
     let features = machine.statuses(&config, false);
     let would = |name| features.iter().any(|it| it.name == name && it.state == State::Enforced);
-    let ledger = Ledger::read(&config.state_dir.0, &root.boot_id().unwrap_or_default());
+    let stored = Ledger::read(&config.state_dir.0, &root.boot_id().unwrap_or_default());
+    let ledger = Ledger { exempt, ..stored };
 
     let mut fenced = Vec::new();
     if would(Feature::Logins) {
@@ -89,7 +90,7 @@ pub fn plan(world: &World, mut config: Config) -> Result<Plan> {
     let total = root.memory()?.total_bytes;
     let slices = tree
         .filter(|_| would(Feature::Memory))
-        .map(|tree| Wanted::new(&config, &ledger, &exempt, &tree, total).outlook(&tree));
+        .map(|tree| Wanted::new(&config, &ledger, &tree, total).outlook(&tree));
     Ok(Plan {
         cgroups: machine.cgroups,
         gpus: overview::gpus(&inventory),

@@ -137,10 +137,13 @@ impl Warden {
         let terms = Terms {
             grace: settings.grace.0,
             patience: settings.patience.0,
-            may_kill: state.enforces(Feature::Leftovers) && settings.kill && !state.is_paused,
+            may_kill: state.enforces(Feature::Leftovers)
+                && settings.kill
+                && !state.is_paused
+                && state.knows_every_job(),
             action: if state.enforces(Feature::Leftovers) { Action::Drain } else { Action::Warn },
             since: state.ledger.sweeping_since.unwrap_or(u64::MAX),
-            exempt: state.exempt.clone(),
+            exempt: state.ledger.exempt.clone(),
         };
         let (sight, mut outcomes) =
             (Sight { users: &users, used: &used, claims: &claims, is_whole }, Vec::new());

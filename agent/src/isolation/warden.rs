@@ -61,7 +61,6 @@ pub(super) struct State {
     pub ledger: Ledger,
     pub machine: Machine,
     pub gate: Option<Gate>,
-    pub exempt: BTreeSet<u32>,
     pub is_released: bool,
     pub is_paused: bool,
     /// The slots of GPUs that are not fit to be leased.
@@ -76,6 +75,8 @@ pub(super) struct State {
     pub leftovers: Option<BTreeMap<Tenant, Vec<Fault>>>,
     /// The scheduler is not asked about these jobs again before then.
     pub asked: BTreeMap<model::JobId, Instant>,
+    /// The jobs that have a cgroup, each with whether it is known to have ended.
+    pub job_cgroups: BTreeMap<model::JobId, bool>,
     clock: Clock,
     inventory_due: Option<Instant>,
     events: Vec<Event>,
@@ -84,6 +85,11 @@ pub(super) struct State {
 impl State {
     pub fn enforces(&self, feature: Feature) -> bool {
         self.machine.status(feature, &self.config, self.is_released).state == FeatureState::Enforced
+    }
+
+    /// One that began while we were down may be what looks like another's leftover.
+    pub fn knows_every_job(&self) -> bool {
+        self.job_cgroups.iter().all(|(job, is_over)| *is_over || self.ledger.jobs.contains_key(job))
     }
 
     pub fn features(&self) -> Vec<FeatureStatus> {
@@ -136,6 +142,7 @@ impl Warden {
     pub fn start(
         world: Arc<World>,
         config: &Config,
+        is_paused: bool,
         report: impl Fn(Vec<Event>) + Send + 'static,
     ) -> Arc<Self> {
         let ledger = Ledger::read(&config.state_dir.0, &world.root.boot_id().unwrap_or_default());
@@ -146,6 +153,7 @@ impl Warden {
             config: Arc::new(config.clone()),
             ledger: ledger.clone(),
             machine,
+            is_paused,
             ..State::default()
         };
         let warden = Arc::new(Self {
@@ -269,7 +277,7 @@ impl Warden {
 
         let state = &mut *self.state();
         if let Ok(exempt) = exempt {
-            state.exempt = exempt.into_iter().flatten().collect();
+            state.ledger.exempt = exempt.into_iter().flatten().collect();
         }
         // After a restart, running jobs keep their numbering until the scheduler is found again.
         let is_complete = has_scheduler || state.ledger.jobs.is_empty() || is_first;

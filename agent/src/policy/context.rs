@@ -24,6 +24,8 @@ pub struct Settings {
     pub has_replacements: bool,
     pub requeue_tasks: bool,
     pub requeue_plain_jobs: bool,
+    /// An intent that cannot be written down is not acted on.
+    pub can_save: bool,
     pub failures: usize,
     pub quick: Duration,
     pub backoff: Duration,
@@ -50,6 +52,7 @@ impl Settings {
             has_replacements: can.replace,
             requeue_tasks: drain.requeue && can.requeue,
             requeue_plain_jobs: drain.requeue_plain_jobs,
+            can_save: true,
             failures: checks.black_hole.failures.0.into(),
             quick: checks.black_hole.quick.0,
             backoff: checks.black_hole.backoff.0,
@@ -86,6 +89,8 @@ pub struct Impairment {
     /// From the budget.
     pub is_exempt: bool,
     pub is_of_return_test: bool,
+    /// It may have been mended, so until the check's next report it keeps a drain and starts none.
+    pub is_doubted: bool,
 }
 
 /// One piece of evidence. The same fault after a boot, or on a later line, is another.

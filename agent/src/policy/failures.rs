@@ -128,8 +128,12 @@ impl Failures {
 
     /// Ends the run: the same failures will not be used against the node again.
     pub fn dismiss(&mut self) {
-        self.reported.iter_mut().for_each(|entry| entry.counts = false);
-        self.victims.iter_mut().for_each(|entry| entry.counts = false);
+        self.dismiss_until(Timestamp::MAX);
+    }
+
+    pub fn dismiss_until(&mut self, time: Timestamp) {
+        self.reported.iter_mut().for_each(|entry| entry.counts &= entry.failure.1 > time);
+        self.victims.iter_mut().for_each(|entry| entry.counts &= entry.failure.ended > time);
     }
 
     /// Ends the run and backs off from those in it.

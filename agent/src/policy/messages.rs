@@ -32,6 +32,14 @@ pub enum Action {
         jobs: Vec<JobRef>,
         exclude: bool,
     },
+    /// Let those of these jobs that still wait back onto the node.
+    Readmit(Vec<JobRef>),
+}
+
+impl Action {
+    pub fn changes_jobs(&self) -> bool {
+        !matches!(self, Self::Node(_) | Self::Identify { .. } | Self::Inquire(Inquiry::Read(_)))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +48,7 @@ pub enum Outcome {
     Identified(Result<Vec<Job>>),
     Inquired(Result<Reply>),
     Rescued(Result<Rescued>),
+    Readmitted(Result<()>),
 }
 
 impl Outcome {
@@ -48,7 +57,7 @@ impl Outcome {
             Self::Node(_) => Lane::Node,
             Self::Identified(_) => Lane::Identify,
             Self::Inquired(_) => Lane::Inquiry,
-            Self::Rescued(_) => Lane::Rescue,
+            Self::Rescued(_) | Self::Readmitted(_) => Lane::Rescue,
         }
     }
 
@@ -58,6 +67,7 @@ impl Outcome {
             Self::Identified(result) => result.as_ref().err(),
             Self::Inquired(result) => result.as_ref().err(),
             Self::Rescued(result) => result.as_ref().err(),
+            Self::Readmitted(result) => result.as_ref().err(),
         }
     }
 }
@@ -151,7 +161,8 @@ pub enum Inquiry {
     Read(JobRef),
     /// Requeue this task, on another node.
     Rerun(JobRef),
-    SetExcluded(JobRef, bool),
+    /// Keep this array's waiting tasks off the node.
+    Exclude(JobRef),
     /// Put this task ahead of the rest of its array, or back among them.
     SetFirst(JobRef, bool),
 }

@@ -1,13 +1,16 @@
 //! Every decision, as pure state machines: job ends, answers and the time go in, actions come out.
 //!
 //! [`failures`] says when the node is suspect, [`verdict`] tests it and takes it out and back,
-//! [`reruns`] looks for what a canary misses, and [`rescue`] saves the jobs. [`faults`] weighs what
-//! the checks find, and [`proof`] has the node tested after a change. [`repair`] has it rebooted.
+//! and [`reruns`] looks for what a canary misses. [`rescue`] saves the jobs, and [`exclusions`] lets
+//! them back on. [`faults`] weighs what the checks find, and [`proof`] has the node tested after a
+//! change. [`repair`] has it rebooted.
 //! This module passes news between them and paces their actions, and [`standing`] reports on them.
 
 mod context;
+mod exclusions;
 mod failures;
 mod faults;
+mod jobs;
 mod messages;
 mod pace;
 mod proof;
@@ -25,29 +28,26 @@ use std::time::Duration;
 
 use cluster::{Drain, Ending, Error, GpuRequest, JobEnd, Per};
 pub use context::{Context, Fitness, Impairment, Occurrence, Restraint, SetUp, Settings};
+use exclusions::Exclusions;
 use failures::{Failures, Suspicion};
 use faults::Faults;
 use jiff::Timestamp;
 pub use messages::*;
-use model::text::list;
 pub use pace::{Urgency, is_cheap_to_list};
 use proof::Proof;
 use repair::Repair;
 use replacements::Replacements;
-use reruns::{Lesson, Reruns};
+use reruns::Reruns;
 use rescue::Rescue;
 use serde::{Deserialize, Serialize};
 pub use standing::Standing;
 use verdict::{Consequence, Situation, Verdict};
 
 use crate::clock::Jump;
-use crate::condition;
 use crate::event::Kind;
 use crate::ids;
 
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
-/// From a job's end. By default, Slurm forgets it after five minutes.
-const MAX_RESCUE_WAIT: Duration = Duration::from_mins(3);
 
 #[derive(Clone, Debug, Default)]
 struct LaneState {
@@ -64,6 +64,7 @@ pub struct Policy {
     verdict: Verdict,
     reruns: Reruns,
     rescue: Rescue,
+    exclusions: Exclusions,
     faults: Faults,
     proof: Proof,
     repair: Repair,
@@ -71,6 +72,9 @@ pub struct Policy {
     paused_until: Option<Timestamp>,
     #[serde(skip)]
     replacements: Replacements,
+    /// Kept until the verdict can take it.
+    #[serde(skip)]
+    recheck_wanted: bool,
     #[serde(skip)]
     stopping: bool,
     #[serde(skip)]
@@ -164,12 +168,19 @@ impl Policy {
         if let Some(restraint) = self.restraint(cx) {
             return Err(restraint.to_string());
         }
-        let gpus =
-            self.failures.recent().next_back().map_or(self.one_gpu(), |victim| victim.gpus.clone());
         self.repair.recheck(cx.now);
-        self.verdict.recheck(gpus, false, cx.now);
+        self.recheck_wanted = true;
+        self.begin_recheck(cx);
         self.job_started(cx);
         if cx.settings.has_canary { Ok(()) } else { Err("the scheduler has no canary".into()) }
+    }
+
+    fn begin_recheck(&mut self, cx: &Context) {
+        if self.verdict.can_take_recheck() && std::mem::take(&mut self.recheck_wanted) {
+            let latest = self.failures.recent().next_back();
+            let gpus = latest.map_or(self.one_gpu(), |victim| victim.gpus.clone());
+            self.verdict.recheck(gpus, false, cx.now);
+        }
     }
 
     /// Asked for by its model, where there is only one: some faults strike no other request.
@@ -186,14 +197,8 @@ impl Policy {
         } else if !cx.settings.enforce {
             Some(Restraint::Observe)
         } else {
-            self.paused_until(cx).map(|_| Restraint::Paused)
+            self.paused_until(cx.now).map(|_| Restraint::Paused)
         }
-    }
-
-    fn may_requeue(&self, cx: &Context) -> bool {
-        cx.settings.requeue_tasks
-            && self.restraint(cx).is_none()
-            && !self.verdict.node().in_maintenance
     }
 
     fn situation(&self, cx: &Context) -> Situation {
@@ -210,13 +215,16 @@ impl Policy {
             self.failures.dismiss();
         }
         self.heed_checks(cx);
+        self.begin_recheck(cx);
         self.reruns.forget_old(cx);
+        self.exclusions.add(self.reruns.take_abandoned(cx.now));
         self.follow_replacements(cx);
         if !cx.settings.requeue_tasks {
             self.rescue.abandon(cx);
         }
         self.tell_would_hold(cx);
-        let lanes = [Lane::Node, Lane::Identify, Lane::Inquiry, Lane::Rescue];
+        // The node's lane comes again, for a look that another lane has asked for.
+        let lanes = [Lane::Node, Lane::Identify, Lane::Inquiry, Lane::Rescue, Lane::Node];
         lanes.into_iter().filter_map(|lane| self.start(lane, cx)).collect()
     }
 
@@ -243,15 +251,8 @@ impl Policy {
         }
     }
 
-    /// Drains go first on a busy scheduler, and settle whether saved jobs could land here again.
-    fn rescue_waits_for_drain(&self, cx: &Context) -> bool {
-        let next = || self.failures.recent().rfind(|it| Some(it.job) == self.rescue.next());
-        let has_time = || next().is_some_and(|it| cx.since(it.ended) < MAX_RESCUE_WAIT);
-        self.verdict.node().drain == Drain::No
-            && (self.verdict.is_fenced() || self.verdict.is_waiting_for_turn() && has_time())
-    }
-
     fn start(&mut self, lane: Lane, cx: &mut Context) -> Option<Action> {
+        let is_looking = self.doing(Lane::Node) == Some(&Action::Node(Step::Look));
         let state = self.lanes.entry(lane).or_default();
         if state.doing.is_some() || state.retry_at > cx.now {
             return None;
@@ -262,6 +263,8 @@ impl Policy {
                 step.or_else(|| self.repair_step(cx)).map(Action::Node)
             }
             _ if self.stopping => None,
+            // The look may find that a person has resumed the node, and then these failures count.
+            Lane::Identify if self.verdict.case().is_some() && is_looking => None,
             Lane::Identify => {
                 let urgent = self.verdict.is_fenced() || self.verdict.case().is_some();
                 let (jobs, sweep) = (self.failures.to_identify(urgent, cx), self.sweep_wanted);
@@ -270,13 +273,20 @@ impl Policy {
             Lane::Inquiry if cx.settings.has_replacements => {
                 self.replacements.inquiry(cx.now).map(Action::Inquire)
             }
-            Lane::Inquiry => self.reruns.inquiry(self.may_requeue(cx), cx.now).map(Action::Inquire),
-            Lane::Rescue if self.rescue_waits_for_drain(cx) => None,
-            Lane::Rescue if !self.may_requeue(cx) => None,
-            Lane::Rescue => self.rescue.action(self.verdict.node().drain == Drain::No),
+            Lane::Inquiry => {
+                let (may_requeue, may_undo) = (self.may_requeue(cx), self.may_change_jobs(cx));
+                self.reruns.inquiry(may_requeue, may_undo, cx.now).map(Action::Inquire)
+            }
+            Lane::Rescue => self.rescue_or_readmit(cx),
         };
-        self.lanes.entry(lane).or_default().doing.clone_from(&action);
-        action
+        let action = action.filter(|it| !it.changes_jobs() || self.verdict.freshen(cx))?;
+        self.note_exclusions(&action);
+        self.lanes.entry(lane).or_default().doing = Some(action.clone());
+        Some(action)
+    }
+
+    fn doing(&self, lane: Lane) -> Option<&Action> {
+        self.lanes.get(&lane)?.doing.as_ref()
     }
 
     pub fn finished(&mut self, outcome: Outcome, cx: &mut Context) {
@@ -308,7 +318,15 @@ impl Policy {
                 let lesson = self.reruns.replied(inquiry, reply.ok(), self.may_requeue(cx), cx);
                 self.learn(lesson, cx);
             }
+            (Action::Readmit(jobs), Outcome::Readmitted(answer)) => {
+                self.exclusions.answered(&jobs, answer, cx)
+            }
             (_, Outcome::Rescued(Ok(rescued))) => {
+                // An exclusion that such a job has is its owner's.
+                let is_unsaved = |job: &_| {
+                    rescued.fates.iter().any(|it| it.0 == *job && matches!(it.1, Fate::Unsaved(_)))
+                };
+                self.exclusions.forget(is_unsaved);
                 let pause = Duration::from_secs(if self.rescue.done(rescued, cx) { 0 } else { 1 });
                 self.lanes.entry(Lane::Rescue).or_default().retry_at = cx.now + pause;
             }
@@ -356,62 +374,6 @@ impl Policy {
         Some(action)
     }
 
-    fn take_victims(&mut self, victims: &[Victim], cx: &mut Context) {
-        let restrained = self.verdict.restraint(self.restraint(cx), cx).is_some();
-        let mut to_save = Vec::new();
-        for victim in victims {
-            let is_acted_on =
-                |case: &verdict::Case| !case.is_of_checks || self.restraint(cx).is_none();
-            let convicted = self.verdict.case().is_some_and(is_acted_on)
-                && self.failures.is_since_cleared(victim);
-            let array = victim.job.array();
-            if convicted || array.is_some_and(|array| self.reruns.is_shielded(array)) {
-                to_save.push(victim);
-            } else if let Some(array) = array
-                && cx.settings.has_canary
-                && self.verdict.case().is_none()
-                && (restrained || self.failures.is_excused(victim))
-                && self.failures.recent().filter(|it| it.job.id == array).count()
-                    > cx.settings.failures
-            {
-                self.reruns.failed_again(victim.user, array, cx.now);
-            }
-        }
-        self.rescue.add(to_save, cx);
-        if self.verdict.case().is_some() {
-            self.failures.dismiss();
-        }
-    }
-
-    fn learn(&mut self, lesson: Option<Lesson>, cx: &mut Context) {
-        match lesson {
-            Some(Lesson::FailsElsewhereToo { user, array }) if !cx.settings.enforce => {
-                self.failures.excuse(user, Some(array), cx);
-            }
-            Some(Lesson::Shielded { rerun }) => {
-                let siblings =
-                    self.failures.recent().filter(|it| it.job.id == rerun.id && it.job != rerun);
-                self.rescue.add(siblings, cx);
-            }
-            Some(Lesson::Testifies) => {
-                let Some(arrays) = self.reruns.take_conviction() else { return };
-                let seen = format!(
-                    "tasks of arrays {} failed here and lived elsewhere",
-                    list(arrays, " and ")
-                );
-                let gpus =
-                    self.failures.recent().next_back().and_then(|victim| victim.gpus.clone());
-                self.verdict.convict(
-                    ids::RERUNS_LIVE_ELSEWHERE,
-                    vec![condition::observed(seen)],
-                    gpus,
-                    cx,
-                );
-            }
-            _ => {}
-        }
-    }
-
     fn draw(&mut self, consequence: Consequence, cx: &mut Context) {
         if matches!(
             consequence,
@@ -431,19 +393,16 @@ impl Policy {
             }
             Consequence::NotTheNode => self.failures.excuse_all(cx),
             Consequence::Dismissed => self.failures.dismiss(),
-            Consequence::Overruled => {
-                self.failures.dismiss();
-                self.failures.mark_cleared(cx.now);
+            Consequence::Overruled(last_seen_out) => {
+                self.failures.dismiss_until(last_seen_out);
+                self.failures.mark_cleared(last_seen_out);
                 self.reruns.dismiss();
                 self.faults.overrule();
             }
             Consequence::Convicted => {
-                let shielded = |victim: &Victim| {
-                    victim.job.array().is_some_and(|it| self.reruns.is_shielded(it))
-                };
                 let victims =
                     self.failures.recent().filter(|it| self.failures.is_since_cleared(it));
-                self.rescue.add(victims.filter(|it| !shielded(it)), cx);
+                self.rescue.add(victims.filter(|it| !self.reruns.shields(it.job)), cx);
                 self.failures.dismiss();
                 // Hooks fail open, so some failures may never have been reported.
                 self.sweep_wanted = cx.settings.requeue_tasks;

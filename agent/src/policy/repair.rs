@@ -188,7 +188,14 @@ impl Repair {
         let (subject, boot_id) = Default::default();
         let occurrence = Occurrence { id: NEEDS_SERVICE, subject, boot_id, line: None };
         let seen = text.clone();
-        Some(Impairment { occurrence, text, seen, is_exempt: false, is_of_return_test: false })
+        Some(Impairment {
+            occurrence,
+            text,
+            seen,
+            is_exempt: false,
+            is_of_return_test: false,
+            is_doubted: false,
+        })
     }
 
     pub fn recheck(&mut self, now: Timestamp) {

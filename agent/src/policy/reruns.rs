@@ -3,8 +3,9 @@
 //! ```text
 //!            only here                 started                lived
 //! Surveying ───────────► Requeueing ──────────► Following ─────────► Excluding ──► Corroborating
-//!     │                      │                    │    │ pends for an hour              ▼
-//!     │ fails elsewhere too  │ refused            │    └──────────► Readmitting        Shielded
+//!     │                      │                    │    │ pends for an hour,             ▼
+//!     │                      │                    │    │ or is given up              Shielded
+//!     │ fails elsewhere too  │ not requeued       │    └──────────► Readmitting
 //!     ▼                      ▼                    │ failed              │
 //!  Settled ◄─────────────────┴────────────────────┴─────────────────────┘
 //! ```
@@ -47,12 +48,35 @@ enum Stage {
         task: JobRef,
         leads: bool,
     },
+    /// Given up while it led, so it first goes back among its siblings.
+    Demoting(JobRef),
     Readmitting(JobRef),
     Excluding(JobRef),
     /// Shielded, until enough of its tasks have lived elsewhere or one has not.
     Corroborating,
     Shielded,
     Settled,
+}
+
+impl Stage {
+    /// The task that may be waiting with an exclusion of ours.
+    fn rerun(self) -> Option<JobRef> {
+        match self {
+            Self::Following { task, .. } | Self::Reordering { task, .. } => Some(task),
+            Self::Requeueing(task) | Self::Demoting(task) | Self::Readmitting(task) => Some(task),
+            _ => None,
+        }
+    }
+
+    /// Where the watch goes to leave the task as we found it.
+    fn given_up(self) -> Self {
+        match self {
+            Self::Following { task, leads: true, .. }
+            | Self::Reordering { task, .. }
+            | Self::Demoting(task) => Self::Demoting(task),
+            _ => self.rerun().map_or(Self::Settled, Self::Readmitting),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -106,19 +130,20 @@ impl Reruns {
         }
     }
 
-    pub fn inquiry(&self, may_requeue: bool, now: Timestamp) -> Option<Inquiry> {
+    /// What has been done to a task may be undone after the site has turned requeueing off.
+    pub fn inquiry(&self, may_requeue: bool, may_undo: bool, now: Timestamp) -> Option<Inquiry> {
         self.watches.iter().filter(|watch| watch.due <= now).find_map(|watch| {
             let array = JobRef { id: watch.array, task: None };
             match watch.stage {
                 Stage::Surveying | Stage::Following { .. } | Stage::Corroborating => {
                     Some(Inquiry::Read(array))
                 }
-                Stage::Reordering { task, leads } if may_requeue => {
+                Stage::Reordering { task, leads } if may_requeue || may_undo && !leads => {
                     Some(Inquiry::SetFirst(task, leads))
                 }
                 Stage::Requeueing(task) if may_requeue => Some(Inquiry::Rerun(task)),
-                Stage::Readmitting(task) if may_requeue => Some(Inquiry::SetExcluded(task, false)),
-                Stage::Excluding(_) if may_requeue => Some(Inquiry::SetExcluded(array, true)),
+                Stage::Demoting(task) if may_undo => Some(Inquiry::SetFirst(task, false)),
+                Stage::Excluding(_) if may_requeue => Some(Inquiry::Exclude(array)),
                 _ => None,
             }
         })
@@ -134,7 +159,7 @@ impl Reruns {
     ) -> Option<Lesson> {
         let (Inquiry::Read(job)
         | Inquiry::Rerun(job)
-        | Inquiry::SetExcluded(job, _)
+        | Inquiry::Exclude(job)
         | Inquiry::SetFirst(job, _)) = inquiry;
         let watch = self.watches.iter_mut().find(|watch| watch.array == job.id)?;
         match (watch.stage, reply) {
@@ -163,13 +188,29 @@ impl Reruns {
                 return watch.corroborate(&tasks, cx);
             }
             (Stage::Corroborating, _) => watch.enter(Stage::Shielded, cx.now),
-            _ => watch.enter(Stage::Settled, cx.now),
+            (Stage::Requeueing(_), Some(_)) => watch.enter(Stage::Settled, cx.now),
+            // The answer may be to a reading from before it was given up.
+            (Stage::Demoting(task), _) if inquiry == Inquiry::SetFirst(task, false) => {
+                watch.enter(Stage::Readmitting(task), cx.now)
+            }
+            (stage, _) => watch.enter(stage.given_up(), cx.now),
         }
         None
     }
 
-    pub fn is_shielded(&self, array: JobId) -> bool {
-        let mut watches = self.watches.iter().filter(|watch| watch.array == array);
+    /// The reruns that we have given up on, and still keep off the node.
+    pub fn take_abandoned(&mut self, now: Timestamp) -> Vec<JobRef> {
+        let take = |watch: &mut Watch| {
+            let Stage::Readmitting(task) = watch.stage else { return None };
+            watch.enter(Stage::Settled, now);
+            Some(task)
+        };
+        self.watches.iter_mut().filter_map(take).collect()
+    }
+
+    /// Whether the job's array is kept off the node.
+    pub fn shields(&self, job: JobRef) -> bool {
+        let mut watches = self.watches.iter().filter(|watch| Some(watch.array) == job.array());
         watches.any(|watch| matches!(watch.stage, Stage::Corroborating | Stage::Shielded))
     }
 
@@ -187,9 +228,7 @@ impl Reruns {
         for watch in &mut self.watches {
             (watch.warns, watch.testifies) = (false, false);
             watch.stage = match watch.stage {
-                Stage::Requeueing(_) | Stage::Following { .. } | Stage::Reordering { .. } => {
-                    Stage::Settled
-                }
+                stage if stage.rerun().is_some() => stage.given_up(),
                 Stage::Corroborating => Stage::Shielded,
                 stage => stage,
             };
@@ -205,8 +244,13 @@ impl Reruns {
     }
 
     pub fn forget_old(&mut self, cx: &Context) {
+        for watch in self.watches.iter_mut().filter(|it| cx.since(it.since) >= MEMORY) {
+            if let Stage::Requeueing(_) | Stage::Reordering { .. } = watch.stage {
+                watch.enter(watch.stage.given_up(), cx.now);
+            }
+        }
         let lasts = |watch: &Watch| match watch.stage {
-            Stage::Following { .. } => true,
+            stage if stage.rerun().is_some() => true,
             Stage::Settled | Stage::Resting => cx.since(watch.since) < cx.settings.backoff,
             _ => cx.since(watch.since) < MEMORY,
         };

@@ -48,10 +48,12 @@ impl Rescue {
         tell_unsaved(&jobs.collect::<Vec<_>>(), cx);
     }
 
-    pub fn action(&self, exclude: bool) -> Option<Action> {
-        let &(user, _) = self.waiting.first()?;
-        let jobs =
-            self.waiting.iter().filter(|it| it.0 == user).map(|it| it.1).take(BATCH).collect();
+    pub fn action(&self, must_avoid_node: impl Fn(JobRef) -> bool) -> Option<Action> {
+        let &(user, first) = self.waiting.first()?;
+        let exclude = must_avoid_node(first);
+        let alike =
+            self.waiting.iter().filter(|it| it.0 == user && must_avoid_node(it.1) == exclude);
+        let jobs = alike.map(|it| it.1).take(BATCH).collect();
         Some(Action::Rescue { user, jobs, exclude })
     }
 

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use cluster::FenceKind;
+use cluster::{Drain, FenceKind};
 use jiff::Timestamp;
+use model::RuleId;
 use model::text::count;
 use serde::{Deserialize, Serialize};
 
@@ -98,8 +99,18 @@ impl Policy {
         self.verdict.case().is_some_and(|case| case.custody == verdict::Custody::Ours)
     }
 
-    pub fn paused_until(&self, cx: &Context) -> Option<Timestamp> {
-        self.paused_until.filter(|until| *until > cx.now)
+    /// What our drain names, as the scheduler has it.
+    pub fn drained_for(&self) -> Option<&RuleId> {
+        let Drain::Ours(claim) = &self.verdict.node().drain else { return None };
+        Some(&claim.cause)
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.verdict.is_fenced()
+    }
+
+    pub fn paused_until(&self, now: Timestamp) -> Option<Timestamp> {
+        self.paused_until.filter(|until| *until > now)
     }
 
     /// When the node is next tested, and what would keep that from happening.

@@ -274,6 +274,7 @@ impl<'a> Stage<'a> {
             policy::Action::Rescue { .. } => {
                 return Outcome::Rescued(Ok(policy::Rescued::default()));
             }
+            policy::Action::Readmit(_) => return Outcome::Readmitted(Ok(())),
         };
         const CANARY: JobId = JobId(1);
         const CONTROL: JobId = JobId(2);

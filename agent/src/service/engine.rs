@@ -37,8 +37,9 @@ const IDLE_TICK: Duration = Duration::from_secs(1);
 const READINGS_TOGETHER: Duration = Duration::from_millis(5);
 /// Leaves the hook time to exit within its own two seconds.
 const HOOK_WAIT: Duration = Duration::from_millis(1500);
-/// Time to take down a hold, or to put a drain back.
 const STOP_WAIT: Duration = Duration::from_secs(10);
+/// Time to take down a hold or to put a drain back, which takes a busy scheduler many commands.
+pub const FENCED_STOP_WAIT: Duration = Duration::from_secs(40);
 
 pub struct Engine {
     pub(super) config: Config,
@@ -61,7 +62,7 @@ pub struct Engine {
     pub(super) inbox: Inbox,
     pub(super) errands: Errands,
     pub(super) waiting_hook: Option<(oneshot::Sender<Response>, Instant)>,
-    stop_by: Option<Instant>,
+    stopping_since: Option<Instant>,
 }
 
 impl Engine {
@@ -79,7 +80,8 @@ impl Engine {
         }
         health.world.scene().running = tenants.ids().collect();
         let outbox = inbox.clone();
-        let warden = Warden::start(health.world.clone(), &config, move |events| {
+        let is_paused = policy.paused_until(Timestamp::now()).is_some();
+        let warden = Warden::start(health.world.clone(), &config, is_paused, move |events| {
             _ = outbox.send(Message::Isolated(events))
         });
         health.shared.warden.get_or_init(|| warden.clone());
@@ -103,7 +105,7 @@ impl Engine {
             inbox,
             errands: Errands::default(),
             waiting_hook: None,
-            stop_by: None,
+            stopping_since: None,
         }
     }
 
@@ -133,7 +135,8 @@ impl Engine {
                 let _ = sd_notify::notify(&[NotifyState::Watchdog]);
             }
             let settled = self.executor().is_none() || self.policy.is_settled();
-            if self.stop_by.is_some_and(|end| settled || Instant::now() >= end) {
+            let patience = if self.policy.is_fenced() { FENCED_STOP_WAIT } else { STOP_WAIT };
+            if self.stopping_since.is_some_and(|since| settled || since.elapsed() >= patience) {
                 return;
             }
             let busy =
@@ -156,8 +159,7 @@ impl Engine {
         let can = self.executor().map(|it| it.scheduler.capabilities()).unwrap_or_default();
         let mut settings = Settings::new(self.node.clone(), &self.config, can);
         settings.watching &= !matches!(self.link, Ok(None));
-        // An intent that cannot be written down is not acted on.
-        settings.requeue_tasks &= self.journal.error.is_none();
+        settings.can_save = self.journal.error.is_none();
         settings
     }
 
@@ -232,12 +234,11 @@ impl Engine {
                 });
             }
         }
-        let (deciding, in_other_hands) = self.with_policy(|policy, cx| {
+        let (deciding, is_out, is_paused) = self.with_policy(|policy, cx| {
             let is_out = matches!(policy.standing(cx), Standing::Drained | Standing::Faulty);
-            (policy.is_deciding(cx), is_out || policy.paused_until(cx).is_some())
+            (policy.is_deciding(cx), is_out, policy.paused_until(cx.now).is_some())
         });
-        self.health.follow(&self.policy, in_other_hands);
-        let is_paused = self.with_policy(|policy, cx| policy.paused_until(cx).is_some());
+        self.health.follow(&self.policy, is_out || is_paused);
         self.warden.follow(is_paused, self.health.unfit_gpus());
         if let Some((hook, _)) =
             self.waiting_hook.take_if(|(_, since)| !deciding || since.elapsed() >= HOOK_WAIT)
@@ -287,7 +288,7 @@ impl Engine {
             Message::Connected(..) => {}
             Message::Reloaded(config) => self.reloaded(config),
             Message::Stop => {
-                self.stop_by.get_or_insert(Instant::now() + STOP_WAIT);
+                self.stopping_since.get_or_insert_with(Instant::now);
                 self.policy.stop();
                 self.tenants.has_changed = true;
                 // This ends the plugins that are running.

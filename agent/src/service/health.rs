@@ -195,7 +195,7 @@ impl Health {
 
     /// The subjects of the faults that call for a drain, among which are GPUs' slots.
     pub fn unfit_gpus(&self) -> BTreeSet<String> {
-        self.board.draining().map(|(_, fault)| fault.subject.clone()).collect()
+        self.board.draining().map(|(_, fault, _)| fault.subject.clone()).collect()
     }
 
     fn gpu(&self, slot: &str) -> Option<&Gpu> {
@@ -203,12 +203,13 @@ impl Health {
     }
 
     fn assess(&mut self) {
-        let impairment = |(terms, fault): (&checks::Terms, &Fault)| Impairment {
+        let impairment = |(terms, fault, is_doubted): (&checks::Terms, &Fault, bool)| Impairment {
             occurrence: occurrence(fault, &self.boot_id),
             text: headline(&fault.id, &fault.subject),
             seen: fault.seen.clone(),
             is_exempt: self.exempt.contains(&terms.check),
             is_of_return_test: terms.on_return,
+            is_doubted,
         };
         let mut fitness = Fitness {
             impairments: self.board.draining().map(impairment).collect(),
@@ -233,13 +234,15 @@ impl Health {
             |fault: &Fault| policy.overruled().contains(&occurrence(fault, &self.boot_id));
         let forgot =
             !policy.overruled().is_empty() && lock(&self.shared.log).ledger.forget(is_overruled);
+        let believed =
+            policy.drained_for().is_some_and(|id| lock(&self.shared.log).ledger.believe(id));
         let is_returning =
             policy.has_drained() && self.fitness.impairments.iter().all(|it| it.is_of_return_test);
         let mut scene = self.world.scene();
         let turned = std::mem::replace(&mut scene.is_returning, is_returning) != is_returning;
         let released = !std::mem::replace(&mut scene.release_gpus, release_gpus) && release_gpus;
         self.monitor.wake(|terms| match terms.check {
-            Check::Kernel => forgot,
+            Check::Kernel => forgot || believed,
             Check::Nvidia => released,
             _ => turned && terms.on_return,
         });

@@ -34,7 +34,7 @@ use crate::store::Store;
 
 const INBOX_SIZE: usize = 1024;
 /// What systemd is asked to allow for a stop: twice what the engine takes at most.
-const STOP_MICROS: u32 = 20_000_000;
+const STOP_MICROS: u32 = 2 * engine::FENCED_STOP_WAIT.as_micros() as u32;
 
 pub type Inbox = mpsc::SyncSender<Message>;
 

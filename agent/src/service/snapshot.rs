@@ -18,7 +18,7 @@ impl Engine {
             (
                 policy.standing(cx),
                 policy.conditions(cx),
-                policy.paused_until(cx),
+                policy.paused_until(cx.now),
                 policy.next_test(cx),
             )
         });

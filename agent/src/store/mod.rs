@@ -140,14 +140,21 @@ fn load(path: &Path) -> Result<(Connection, Policy)> {
     prepare(Connection::open(path)?)
 }
 
-/// In memory, with the policy as of the file's last checkpoint. The scheduler corrects that.
+/// In memory, with the state as of the file's last checkpoint. The scheduler corrects that.
 fn stand_in(path: &Path) -> Result<(Connection, Policy)> {
-    let saved = || {
+    let saved = || -> Option<Vec<(String, String)>> {
         let address = format!("file:{}?immutable=1", path.to_str()?);
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
-        policy(&Connection::open_with_flags(address, flags).ok()?).ok()
+        let file = Connection::open_with_flags(address, flags).ok()?;
+        let mut query = file.prepare("SELECT name, json FROM state").ok()?;
+        query.query_map([], |row| row.try_into()).ok()?.map(Result::ok).collect()
     };
-    Ok((prepare(Connection::open_in_memory()?)?.0, saved().unwrap_or_default()))
+    let (db, _) = prepare(Connection::open_in_memory()?)?;
+    for row in saved().unwrap_or_default() {
+        db.execute("INSERT INTO state VALUES (?1, ?2)", row)?;
+    }
+    let policy = policy(&db).unwrap_or_default();
+    Ok((db, policy))
 }
 
 fn prepare(mut db: Connection) -> Result<(Connection, Policy)> {
@@ -256,6 +263,17 @@ mod tests {
             }
             None => new == old,
         }
+    }
+
+    #[test]
+    fn a_stand_in_has_every_piece_of_state() {
+        let dir = tempfile::tempdir().unwrap();
+        let state = [("kernel", "[1]".to_owned()), ("faults", "[2]".to_owned())].into();
+        let (mut store, _) = Store::open(dir.path()).unwrap();
+        store.save(&state, &[], &[]).unwrap();
+        store.db = Connection::open_in_memory().unwrap();
+        store.db = stand_in(&dir.path().join(FILE)).unwrap().0;
+        assert_eq!(["kernel", "faults"].map(|name| store.state::<Vec<u8>>(name)), [[1], [2]]);
     }
 
     #[test]

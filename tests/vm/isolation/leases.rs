@@ -161,6 +161,14 @@ fn it_ends_with_its_command_or_its_time(rig: &Rig, alice: &Puppet) {
         "143"
     );
     alice.diagnosis("isolation/lease-expired");
+
+    rig.sh("nodemedic pause --for 1h");
+    let overdue = alice.spawn("exec nodemedic exec --gpus 0 --memory 100M --time 1s -- sleep 600");
+    rig.await_output(&format!("cat /proc/{overdue}/comm"), "sleep");
+    rig.sh("sleep 2; systemctl restart nodemedic");
+    rig.await_readings("isolation", 1);
+    assert!(rig.succeeds(&format!("kill -0 {overdue}")), "a restart ended the pause");
+    rig.sh("nodemedic pause --for 0");
     await_no_leases(rig);
 }
 

@@ -5,6 +5,7 @@ use lab::{Cgroups, Vm, linger, until};
 use super::*;
 
 const ENFORCE: &str = "isolation.mode = 'enforce'\n";
+const KILLING: &str = "isolation.mode = 'enforce'\nisolation.leftovers.kill = true";
 const ENFORCED: &[(&str, &str)] =
     &[("logins", "enforced"), ("jobs", "enforced"), ("memory", "enforced")];
 const OVERRIDE: &str = "CUDA_VISIBLE_DEVICES=0,1 try-gpus";
@@ -163,9 +164,9 @@ fn slurms_own_fence_holds_beside_ours_and_leftovers_are_removed() {
     rig.configure("", &[("leftovers", "observing")]);
     let alice = rig.login("alice");
     the_audit_finds_the_pam_hole(&rig);
-    without_killing_a_leftover_is_only_reported(&rig, &alice);
+    rig.configure(ENFORCE, ENFORCED);
+    a_leftover_is_left_without_the_opt_in_and_beside_an_unseen_job(&rig, &alice);
 
-    rig.configure(&format!("{ENFORCE}isolation.leftovers.kill = true"), ENFORCED);
     let (first, second) = (rig.job("first", "alice"), rig.job("second", "bob"));
     assert_eq!([first.run(OVERRIDE), second.run(OVERRIDE), alice.gpus()], [FIRST, SECOND, FIRST]);
     assert_eq!(second.run("echo $CUDA_VISIBLE_DEVICES"), "0");
@@ -176,7 +177,7 @@ fn slurms_own_fence_holds_beside_ours_and_leftovers_are_removed() {
 
     // Slurm reads this only when it starts, so its numbers now seem to mean the other GPUs.
     rig.write("/etc/slurm/gres.conf", "Name=gpu File=/dev/nvidia1\nName=gpu File=/dev/nvidia0\n");
-    rig.configure(&format!("{ENFORCE}isolation.leftovers.kill = true"), ENFORCED);
+    rig.configure(KILLING, ENFORCED);
     assert_eq!(alice.gpus(), FIRST, "Slurm's fence is believed before its numbers");
     rig.write("/etc/slurm/gres.conf", "Name=gpu File=/dev/nvidia[0-1]\n");
 
@@ -208,7 +209,7 @@ fn the_audit_finds_the_pam_hole(rig: &Rig) {
     rig.sh("sed -i /pam_slurm_adopt/d /etc/pam.d/sshd");
 }
 
-fn without_killing_a_leftover_is_only_reported(rig: &Rig, alice: &Puppet) {
+fn a_leftover_is_left_without_the_opt_in_and_beside_an_unseen_job(rig: &Rig, alice: &Puppet) {
     let job = rig.job("first", "alice");
     let holder = alice.spawn("exec sleep 600 <>/dev/nvidia0");
     job.send("exit");
@@ -217,7 +218,15 @@ fn without_killing_a_leftover_is_only_reported(rig: &Rig, alice: &Puppet) {
         &format!("sleep (pid {holder}) still holds /dev/nvidia0"),
     );
     linger(12);
-    assert_eq!(rig.sh(&format!("kill {holder}; sinfo -h -o %T")), "idle");
+    assert_eq!(rig.sh("sinfo -h -o %T"), "idle");
+
+    // Her next job begins unseen, and the login may be working for that.
+    rig.kill_agent();
+    let _job = rig.job("first", "alice");
+    rig.configure(KILLING, ENFORCED);
+    rig.await_findings(&[]);
+    rig.sh(&format!("grep -q sleep /proc/{holder}/cmdline; kill {holder}"));
+    rig.clear_queue();
     rig.await_findings(&[]);
 }
 

@@ -29,6 +29,9 @@ struct Entry {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     parts: BTreeSet<String>,
     action: Action,
+    /// It would call for a drain, but a repair may have come since its line.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_doubted: bool,
     /// It becomes a drain at this time, unless it is cleared first.
     drains_at: Option<Timestamp>,
     /// The latest of its gravest lines, and that line's place in the log.
@@ -110,7 +113,10 @@ impl Ledger {
         if entry.parts.len() < MAX_PARTS {
             entry.parts.extend(event.part.as_ref().map(|part| one_line(part, 64)));
         }
-        let action = if Some(entry.repeats) >= times { after } else { before }.min(cap);
+        let called_for = if Some(entry.repeats) >= times { after } else { before };
+        let action = called_for.min(cap);
+        entry.is_doubted |= cap < Action::Drain
+            && (called_for == Action::Drain || event.effect == Effect::DrainUnlessCleared);
         if event.effect == Effect::DrainUnlessCleared && cap == Action::Drain {
             entry.drains_at.get_or_insert(time + GRACE);
         }
@@ -129,6 +135,7 @@ impl Ledger {
             subject: one_line(&event.subject, 64),
             parts: BTreeSet::new(),
             action: Action::None,
+            is_doubted: false,
             drains_at: None,
             line: String::new(),
             sequence: 0,
@@ -157,6 +164,17 @@ impl Ledger {
     /// A person has dealt with these; any later line counts afresh. Returns whether there were any.
     pub fn forget(&mut self, is_dealt_with: impl Fn(&Fault) -> bool) -> bool {
         self.entries.extract_if(.., |entry| is_dealt_with(&entry.fault())).count() > 0
+    }
+
+    /// However old its lines, such an entry must last until the scheduler has been read.
+    pub fn renew_doubted(&mut self, now: Timestamp) {
+        self.entries.iter_mut().filter(|it| it.is_doubted).for_each(|it| it.last = now);
+    }
+
+    /// Our drain for this id still stands, so no repair has come. Returns whether that is news.
+    pub fn believe(&mut self, id: &RuleId) -> bool {
+        let doubted = self.entries.iter_mut().filter(|it| it.is_doubted && it.id == *id);
+        doubted.map(|it| (it.action, it.is_doubted) = (Action::Drain, false)).count() > 0
     }
 
     pub fn faults(&self) -> impl Iterator<Item = Fault> {

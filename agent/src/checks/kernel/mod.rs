@@ -265,6 +265,9 @@ impl Reader {
                 time,
                 if is_old { Action::Warn } else { Action::Drain },
             );
+            if backlog.is_some_and(|it| it.trusted.is_zero()) {
+                log.ledger.renew_doubted(now);
+            }
             mattered = true;
         })?;
         Ok(more.then_some(mattered))

@@ -216,3 +216,17 @@ fn setting_the_clock_changes_no_devices_time_to_recover() {
         }
     }
 }
+
+#[test]
+fn an_old_line_that_never_recovered_counts_once_our_drain_is_found_to_name_it() {
+    let line = rows().map(|row| row[3]).find(|it| it.contains("Queue preemption failed")).unwrap();
+    let (event, mut ledger) = (messages::recognise(line).unwrap(), Ledger::default());
+    let now = Timestamp::UNIX_EPOCH + Duration::from_hours(5);
+    ledger.record(&event, line, 1, Timestamp::UNIX_EPOCH, Action::Warn);
+    ledger.renew_doubted(now);
+    ledger.expire(now);
+    for (id, action) in [(&crate::ids::MEMORY_LOW, Action::Warn), (&event.id, Action::Drain)] {
+        ledger.believe(id);
+        assert_eq!(Vec::from_iter(ledger.faults().map(|it| it.action)), [action]);
+    }
+}

@@ -28,6 +28,7 @@ impl Simulation {
             seen,
             is_exempt: false,
             is_of_return_test: false,
+            is_doubted: false,
         });
         self.world().was_impaired = true;
     }
@@ -58,6 +59,21 @@ fn a_fault_drains_with_no_canary_and_the_node_returns_through_one() {
     assert!(simulation.is_drained_after(MINUTE * 10));
     simulation.fitness.is_undecided = false;
     assert!(!simulation.is_drained_after(MINUTE) && simulation.world().canaries.len() == 1);
+}
+
+#[test]
+fn a_fault_in_doubt_keeps_a_drain_and_starts_none() {
+    for mut simulation in [Simulation::new(), Simulation::without_canary()] {
+        simulation.settings.enforce = false;
+        simulation.find("a", None);
+        simulation.run(MINUTE);
+        simulation.settings.enforce = true;
+        for (is_doubted, is_drained) in [(true, false), (false, true), (true, true)] {
+            simulation.restart(false);
+            simulation.fitness.impairments[0].is_doubted = is_doubted;
+            assert_eq!(simulation.is_drained_after(MINUTE * 5), is_drained);
+        }
+    }
 }
 
 #[test]

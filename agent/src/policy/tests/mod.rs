@@ -2,6 +2,7 @@
 
 mod faults;
 mod fleet;
+mod jobs;
 mod pacing;
 mod properties;
 mod repair;
@@ -90,6 +91,7 @@ impl Simulation {
 
     fn restart(&mut self, wiped: bool) {
         self.world().calls_left = None;
+        self.world().was_wiped |= wiped;
         self.pending.clear();
         self.policy = serde_json::from_str(if wiped { "{}" } else { &self.saved }).unwrap();
     }

@@ -147,6 +147,7 @@ proptest! {
         let world = simulation.world();
         prop_assert!(world.takes_jobs() && !world.node.locked, "{:?}", world.node);
         prop_assert!(simulation.policy.verdict.case().is_none());
+        prop_assert!(world.was_wiped || world.excluded.is_empty(), "{:?}", world.excluded);
     }
 
     #[test]
@@ -224,8 +225,59 @@ fn a_crash_after_any_call_still_ends_in_one_drain_and_every_task_saved() {
         let world = simulation.world();
         let saved = world.jobs.iter().all(|job| job.state == JobState::Pending);
         assert!(
-            world.drains.len() == 1 && world.node.fences.is_empty() && saved,
+            world.drains.len() == 1
+                && world.node.fences.is_empty()
+                && saved
+                && world.exclusions == 0,
             "{after_calls} {wiped} {world:#?}"
         );
+    }
+}
+
+#[test]
+fn a_verdict_is_carried_out_however_late_in_its_hold_the_agent_comes_back() {
+    let mut simulation = Simulation::new();
+    simulation.world().faulty = true;
+    simulation.fail_jobs(3, 1, Some(7));
+    while simulation.policy.verdict.case().is_none() {
+        simulation.tick(Duration::from_secs(1));
+    }
+    simulation.world().advance(Duration::from_mins(3));
+    simulation.restart(false);
+    simulation.run(Duration::from_secs(10));
+    let world = simulation.world();
+    assert_eq!((world.drains.len(), world.fences.len()), (1, 1));
+}
+
+#[test]
+fn a_recheck_at_any_moment_of_a_retest_or_a_restart_is_answered_by_a_later_test() {
+    for (ticks, wiped) in (0..12).flat_map(|ticks| [(ticks, false), (ticks, true)]) {
+        let mut simulation = Simulation::new();
+        simulation.settings.retest_after = Duration::from_hours(1);
+        simulation.world().faulty = true;
+        simulation.fail_jobs(3, 1, Some(7));
+        simulation.run(Duration::from_mins(1));
+        simulation.undergo(Happening::Recheck);
+        simulation.undergo(Happening::Ticks(ticks));
+        if wiped {
+            simulation.restart(true);
+        }
+        simulation.world().faulty = false;
+        simulation.undergo(Happening::Recheck);
+        assert!(!simulation.is_drained_after(Duration::from_mins(1)), "{ticks} {wiped}");
+    }
+}
+
+#[test]
+fn a_recheck_at_any_moment_of_the_first_test_is_answered_by_a_later_one() {
+    for ticks in 0..25 {
+        let mut simulation = Simulation::new();
+        simulation.settings.retest_after = Duration::from_hours(1);
+        simulation.world().faulty = true;
+        simulation.fail_jobs(3, 1, Some(7));
+        simulation.undergo(Happening::Ticks(ticks));
+        simulation.world().faulty = false;
+        simulation.undergo(Happening::Recheck);
+        assert!(!simulation.is_drained_after(Duration::from_mins(1)), "{ticks}");
     }
 }

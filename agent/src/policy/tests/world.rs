@@ -1,6 +1,7 @@
 //! A model of a scheduler, which panics if the agent breaks a rule of safety. It exists to try
 //! orders of events that a real one cannot be made to produce; `tests/slurm` uses the real one.
 
+use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -45,6 +46,12 @@ pub struct World {
     pub refuses_reboots: bool,
     pub drains: Vec<Timestamp>,
     pub fences: Vec<(FenceKind, Timestamp)>,
+    /// The jobs that are kept off the node, and how often one has been.
+    pub excluded: BTreeSet<JobRef>,
+    pub exclusions: usize,
+    pub leading: BTreeSet<JobRef>,
+    pub was_wiped: bool,
+    in_maintenance_for: Duration,
 }
 
 impl World {
@@ -63,6 +70,8 @@ impl World {
     pub fn advance(&mut self, time: Duration) {
         self.now += time;
         let now = self.now;
+        self.in_maintenance_for =
+            (self.in_maintenance_for + time) * u32::from(self.node.in_maintenance);
         self.node
             .fences
             .retain(|it| it.kind == FenceKind::Guard || now < it.since + Duration::from_mins(5));
@@ -122,6 +131,17 @@ impl Model {
         world.changes += 1;
         change(&mut world);
         Ok(())
+    }
+
+    fn change_job(&self, change: impl FnOnce(&mut World)) -> Result<()> {
+        self.change(|world| {
+            let is_known = world.in_maintenance_for > Duration::from_secs(20);
+            assert!(
+                !(world.node.in_maintenance && is_known),
+                "changed a job in a maintenance window"
+            );
+            change(world);
+        })
     }
 }
 
@@ -260,7 +280,7 @@ impl Scheduler for Model {
     }
 
     fn requeue(&self, reference: JobRef) -> Result<()> {
-        self.change(|world| {
+        self.change_job(|world| {
             let job = world.jobs.iter_mut().find(|job| job.reference == reference).unwrap();
             assert_eq!((job.state, job.restarts), (JobState::Failed, 0), "requeued twice");
             assert!(reference.task.is_some(), "requeued a plain job");
@@ -272,12 +292,19 @@ impl Scheduler for Model {
         self.change(|_| ())
     }
 
-    fn set_first(&self, _: JobRef, _: bool) -> Result<()> {
-        self.change(|_| ())
+    fn set_first(&self, task: JobRef, first: bool) -> Result<()> {
+        self.change_job(|world| {
+            world.leading.remove(&task);
+            world.leading.extend(first.then_some(task));
+        })
     }
 
-    fn set_excluded(&self, _: JobRef, _: bool) -> Result<()> {
-        self.change(|_| ())
+    fn set_excluded(&self, job: JobRef, excluded: bool) -> Result<()> {
+        self.change_job(|world| {
+            world.excluded.remove(&job);
+            world.excluded.extend(excluded.then_some(job));
+            world.exclusions += usize::from(excluded);
+        })
     }
 
     fn dependants(&self, _: Uid, _: &[JobRef]) -> Result<Vec<JobId>> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cluster::{Claim, GpuRequest};
+use cluster::{Claim, Fence, FenceKind, GpuRequest};
 use jiff::Timestamp;
 use model::{Evidence, RuleId};
 use serde::{Deserialize, Serialize};
@@ -66,6 +66,9 @@ pub struct Case {
     /// When the fence went up behind which a canary last failed.
     #[serde(default)]
     pub failed_behind: Option<Timestamp>,
+    /// A recheck has come, and no test has begun since. One that was under way does not answer it.
+    #[serde(skip)]
+    pub owes_test: bool,
     /// Set while the node is still in service only to spare the scheduler.
     #[serde(skip)]
     pub wait: Option<Wait>,
@@ -87,6 +90,7 @@ impl Case {
             faults,
             is_of_checks: false,
             failed_behind: None,
+            owes_test: false,
             wait: None,
         };
         case.add(cause, evidence, cx);
@@ -143,6 +147,16 @@ impl Case {
         !self.faults.is_empty()
     }
 
+    /// The node is in service, and all that speaks against it is in doubt.
+    pub fn awaits_reading(&self, cx: &Context) -> bool {
+        let is_doubted = self.impairments(cx).map(|it| it.is_doubted).min() == Some(true);
+        self.custody != Custody::Ours && self.is_of_checks && is_doubted
+    }
+
+    fn impairments<'a>(&self, cx: &Context<'a>) -> impl Iterator<Item = &'a Impairment> {
+        cx.fitness.impairments.iter().filter(|it| self.faults.contains_key(&it.occurrence.id))
+    }
+
     /// For the drain reason.
     pub fn text(&self) -> String {
         let cause = self.claim().cause;
@@ -158,9 +172,7 @@ impl Case {
     }
 
     pub fn is_exempt(&self, cx: &Context) -> bool {
-        let is_ours = |it: &&Impairment| self.faults.contains_key(&it.occurrence.id);
-        cx.settings.is_exempt && !self.is_of_checks
-            || cx.fitness.impairments.iter().filter(is_ours).any(|it| it.is_exempt)
+        cx.settings.is_exempt && !self.is_of_checks || self.impairments(cx).any(|it| it.is_exempt)
     }
 
     pub fn causes(&self) -> impl Iterator<Item = (&RuleId, &Vec<Evidence>)> {
@@ -173,6 +185,10 @@ impl Case {
             self.faults.keys().chain(self.causes.keys()).next().filter(|_| self.unseen.is_none());
         let cause = first.cloned().unwrap_or(RERUNS_LIVE_ELSEWHERE);
         Claim { cause, drains: self.drains, gpus: self.gpus.clone() }
+    }
+
+    pub fn has_failed_behind(&self, hold: &Fence) -> bool {
+        hold.kind == FenceKind::Hold && self.failed_behind == Some(hold.since)
     }
 
     pub fn is_out_of_service(&self) -> bool {
@@ -208,7 +224,7 @@ impl Case {
     }
 
     pub fn retest_now(&mut self, now: Timestamp) {
-        (self.unseen, self.retest_at) = (None, now);
+        (self.unseen, self.retest_at, self.owes_test) = (None, now, true);
     }
 
     /// After a retest that did not clear the node.
@@ -223,6 +239,7 @@ impl Case {
             _ => cx.settings.retest_max.min(MAX_WAIT_IN_SERVICE),
         };
         let times = (self.drains - 1).saturating_add(self.retests);
-        self.retest_at = cx.now + doubled(cx.settings.retest_after, times, limit);
+        let wait = doubled(cx.settings.retest_after, times, limit);
+        self.retest_at = if self.owes_test { cx.now } else { cx.now + wait };
     }
 }

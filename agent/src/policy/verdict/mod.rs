@@ -47,6 +47,8 @@ use crate::event::Kind;
 use crate::ids;
 
 const PROBATION: Duration = Duration::from_hours(24);
+/// Jobs are changed only on a view of the node that is no older.
+const FRESH_VIEW: Duration = Duration::from_secs(10);
 const HOUR: Duration = Duration::from_hours(1);
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -70,8 +72,8 @@ pub enum Consequence {
     NotTheNode,
     /// These failures are not to be used again.
     Dismissed,
-    /// A person resumed the node: nothing from before counts.
-    Overruled,
+    /// A person resumed the node after this time: nothing from before counts.
+    Overruled(Timestamp),
     Convicted,
     /// A trial came to nothing.
     Untested,
@@ -157,6 +159,21 @@ impl Verdict {
         std::mem::take(&mut self.consequences)
     }
 
+    /// The node's GPUs and its drain say what to test, and a first test must end before another.
+    pub fn can_take_recheck(&self) -> bool {
+        self.phase == Phase::Resting || self.case.is_some()
+    }
+
+    /// Whether [`Verdict::node`] was read just now. If not, it soon will be.
+    pub fn freshen(&mut self, cx: &Context) -> bool {
+        let is_fresh = self.looked_at.is_some_and(|it| cx.since(it) <= FRESH_VIEW);
+        if !is_fresh && self.phase == Phase::Resting {
+            (self.phase, self.due) = (Phase::Looking, cx.now);
+        }
+        // No look can come before a release succeeds, and that may take minutes.
+        is_fresh || self.phase == Phase::Releasing && self.node.drain != Drain::No
+    }
+
     /// A job has started or ended, so the scheduler may have news.
     pub fn look_soon(&mut self, now: Timestamp) {
         let is_known_to_serve = self.node.drain == Drain::No && self.node.is_left_to_us();
@@ -187,10 +204,7 @@ impl Verdict {
         self.recheck_needs_room = needs_room;
         match &mut self.case {
             Some(case) => case.retest_now(now),
-            None if matches!(self.phase, Phase::Resting | Phase::Looking) => {
-                self.recheck = Some(gpus)
-            }
-            None => {}
+            None => self.recheck = Some(gpus),
         }
         self.due = now;
     }
@@ -312,7 +326,7 @@ impl Verdict {
         let may_hold = self.restraint(situation.restraint, cx).is_none();
         let fence = match &self.case {
             Some(_) if !may_act || !self.node.is_left_to_us() => None,
-            Some(case) if case.next_test() > cx.now => None,
+            Some(case) if case.next_test() > cx.now || case.awaits_reading(cx) => None,
             // The limit is on tests. A hold that only leads to a drain must not wait for it.
             Some(case) if case.custody != Custody::Ours => {
                 (may_hold || !case.is_testable()).then(|| (FenceKind::Hold, case.claim()))
@@ -331,6 +345,7 @@ impl Verdict {
             }
         };
         if let Some((kind, claim)) = fence {
+            self.case.iter_mut().for_each(|case| case.owes_test = false);
             (self.phase, self.due) = (Phase::Fencing(kind, claim), cx.now);
             return self.step(situation, cx);
         }

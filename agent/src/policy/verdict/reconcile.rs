@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cluster::{Drain, Fence, FenceKind, GpuRequest, Node};
+use jiff::Timestamp;
 use model::text::count;
 
 use super::trial::Trial;
@@ -18,13 +19,13 @@ impl Verdict {
     /// Works out the phase from how the node stands.
     pub(super) fn reconcile(&mut self, node: Node, situation: &Situation, cx: &mut Context) {
         let before = std::mem::replace(&mut self.node, node.clone());
-        self.looked_at = Some(cx.now);
+        let looked_before = self.looked_at.replace(cx.now).unwrap_or(cx.now);
         if self.case.is_none() && self.probation.is_none() {
             self.probation =
                 node.probation.filter(|probation| cx.since(probation.since) < PROBATION);
         }
         self.notice_own_resume(cx);
-        self.settle_custody(&node, cx);
+        self.settle_custody(&node, looked_before, cx);
         if self.case.is_none() && (node.drain == Drain::Theirs || node.hands_off.is_some()) {
             if self.is_putting_up_hold() || matches!(self.phase, Phase::Testing(_)) {
                 cx.tell(Kind::LeftAlone, "someone else has the node in hand, so it is left alone");
@@ -61,7 +62,9 @@ impl Verdict {
                 Phase::Looking
             }
             Some(fence) => {
-                let stale = fence.kind == FenceKind::Hold && cx.since(fence.since) > MAX_HOLD_AGE;
+                let is_decided = self.case.as_ref().is_some_and(|it| it.has_failed_behind(fence));
+                let is_old = fence.kind == FenceKind::Hold && cx.since(fence.since) > MAX_HOLD_AGE;
+                let stale = is_old && !is_decided;
                 if stale || situation.restraint.is_some() || !node.is_left_to_us() {
                     Self::backing_out(fence.kind)
                 } else {
@@ -72,7 +75,7 @@ impl Verdict {
     }
 
     /// Brings the case into line with who has the node drained.
-    fn settle_custody(&mut self, node: &Node, cx: &mut Context) {
+    fn settle_custody(&mut self, node: &Node, looked_before: Timestamp, cx: &mut Context) {
         let ours = match &node.drain {
             Drain::Ours(claim) => Some(claim),
             Drain::No => node.guard().map(|guard| &guard.claim),
@@ -109,7 +112,7 @@ impl Verdict {
                     "someone resumed the node, so the old evidence is dropped",
                 );
                 self.close_case(cx);
-                self.consequences.push(Consequence::Overruled);
+                self.consequences.push(Consequence::Overruled(looked_before));
             }
             _ => {}
         }
@@ -132,11 +135,7 @@ impl Verdict {
         match (&self.case, &situation.suspicion) {
             (Some(case), _) if !case.is_testable() => return Phase::Draining,
             // A crash came between the verdict and the drain. More trials could outlast the hold.
-            (Some(case), _)
-                if fence.kind == FenceKind::Hold && case.failed_behind == Some(fence.since) =>
-            {
-                return Phase::Draining;
-            }
+            (Some(case), _) if case.has_failed_behind(fence) => return Phase::Draining,
             (Some(_), _) if fence.kind == FenceKind::Guard && cx.fitness.is_undecided => {
                 return Phase::Draining;
             }

@@ -9,7 +9,7 @@
 
 use cluster::Drain;
 
-use super::{Consequence, Custody, Phase, Situation, Verdict};
+use super::{Case, Consequence, Custody, Phase, Situation, Verdict};
 use crate::event::Kind;
 use crate::policy::{Context, Step};
 
@@ -25,11 +25,13 @@ impl Verdict {
         }
         let may_act = situation.restraint.is_none();
         let is_free = may_act && self.node.is_left_to_us();
-        self.phase = match self.case.as_ref().filter(|it| is_free && it.next_test() <= cx.now) {
+        let is_due = |it: &&Case| is_free && it.next_test() <= cx.now && !it.awaits_reading(cx);
+        self.phase = match self.case.as_ref().filter(is_due) {
             Some(case) if case.custody != Custody::Ours => Phase::Draining,
             Some(_) if self.may_resume(situation, cx) => Phase::Resuming,
             _ => return self.rest(may_act, cx),
         };
+        self.case.iter_mut().for_each(|case| case.owes_test = false);
         self.due = cx.now;
         self.step(situation, cx)
     }

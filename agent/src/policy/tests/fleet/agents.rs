@@ -147,6 +147,7 @@ impl Fleet {
             seen: String::new(),
             is_exempt: false,
             is_of_return_test: false,
+            is_doubted: false,
         }));
     }
 
@@ -229,6 +230,6 @@ impl Fleet {
 
 impl Policy {
     fn is_following_jobs(&self) -> bool {
-        self.failures.may_trip(0) || self.reruns.inquiry(true, jiff::Timestamp::MAX).is_some()
+        self.failures.may_trip(0) || self.reruns.inquiry(true, true, jiff::Timestamp::MAX).is_some()
     }
 }
