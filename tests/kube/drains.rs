@@ -58,6 +58,7 @@ fn a_persons_cordon_or_resume_stands() {
 
     agent.set_faulty(true);
     cluster.await_bars("gpu030", &["cordon"]);
+    until("it has read its cordon back", || agent.events("drained").len() == 2);
     cluster.kubectl("uncordon gpu030");
     agent.run("recheck");
     until("our marks are cleared", || {

@@ -68,6 +68,7 @@ fn eviction_needs_its_own_right_and_respects_budgets() {
     cluster.follow(&allow);
     agent.await_event("not_evicted", "disruption budget");
     agent.await_event("not_evicted", "class/bare: no controller");
+    until("a pod leaves", || !leaving().is_empty());
     assert_eq!(leaving(), ["free-"]);
     cluster.kubectl("delete pdb guard");
     until("the other goes too", || leaving() == ["free-", "guarded-"]);

@@ -45,6 +45,7 @@ fn last_words(mut stream: TcpStream) -> String {
 fn without_the_token_only_the_probes_answer_and_say_little() {
     let mut node = with_token(OLD);
     node.start(&[]);
+    node.await_readings();
     let wrong = ["", "Bearer", "Bearer ", OLD, &format!("Bearer {OLD}0"), "Bearer 0123", "Basic !"];
     for route in ["/", "/metrics", "/v1/status", "/v1/events", "/v1/jobs/1", "/other"] {
         assert_eq!(wrong.map(|shown| code(&node, route, shown)), [401; 7], "{route}");

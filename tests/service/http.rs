@@ -102,7 +102,8 @@ fn in_a_browser_the_page_takes_the_token_and_shows_the_node() {
     std::fs::write(node.path("conf.d/token.toml"), setting).unwrap();
     node.reload();
     lab::until("the GPUs are read again", || node.run("status").1.contains("NVIDIA H200"));
-    let page = lab::browse(node.dir.path(), &format!("http://any:{TOKEN}@{}/", node.address()));
+    let page =
+        lab::browse(node.dir.path(), &format!("http://any:{TOKEN}@{}/", node.address()), &[]);
     for text in
         ["is degraded</title>", "host/disk-full", "NVIDIA H200", ">nvidia<", "Xid 13 on GPU"]
     {

@@ -20,6 +20,7 @@ fn following() -> Node {
 fn restart(node: &mut Node) {
     node.end(Signal::SIGKILL);
     node.start(&[]);
+    node.await_readings();
 }
 
 #[test]

@@ -42,6 +42,7 @@ fn a_bad_reload_keeps_the_old_configuration_until_a_good_one() {
     node.configure("http.listen = '127.0.0.1:1'");
     node.signal(Signal::SIGHUP);
     until("it takes the new one", || node.json("status")["mode"] == "observe");
+    node.await_readings();
     assert_eq!(node.json("status")["status"], "healthy");
     assert!(node.run("history").1.contains("a change of http.listen needs a restart"));
 }

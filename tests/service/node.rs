@@ -31,6 +31,7 @@ impl Node {
     pub fn running(settings: &str) -> Self {
         let mut node = Self::new(settings);
         node.start(&[]);
+        node.await_readings();
         node
     }
 
@@ -60,11 +61,20 @@ impl Node {
     }
 
     pub fn start(&mut self, environment: &[(&str, &str)]) {
+        self.spawn(self.command("run").envs(environment.iter().copied()));
+    }
+
+    pub fn spawn(&mut self, service: &mut Command) {
         let log = File::create(self.path("log")).unwrap();
-        self.service = Some(
-            self.command("run").envs(environment.iter().copied()).stderr(log).spawn().unwrap(),
-        );
+        self.service = Some(service.stderr(log).spawn().unwrap());
         until("it serves", || self.log().contains("started in"));
+    }
+
+    /// On a slow machine, the service begins to answer before every check has reported.
+    pub fn await_readings(&self) {
+        let has_all = || !self.json("status")["checks"].to_string().contains("not read yet");
+        // What HTTP serves is renewed after each answer on the socket.
+        until("every check has reported", || has_all() && has_all());
     }
 
     pub fn log(&self) -> String {

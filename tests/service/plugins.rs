@@ -101,6 +101,7 @@ fn the_health_hook_has_the_checks_run_now() {
         flag.display()
     ));
     node.start(&[]);
+    node.await_readings();
     assert_eq!(node.findings("status"), "host/file-wrong warn");
     fs::write(flag, "").unwrap();
     node.hook("health", "");

@@ -204,3 +204,26 @@ fn a_full_a_read_only_and_a_corrupt_store_strand_nothing() {
     on_node("test -s $dir/state.db.damaged");
     repair_and_await_return(&lab, &array);
 }
+
+/// Asks for a job's record so many times, and prints each answer.
+const ASKER: &str = r#"use IO::Socket::UNIX; $| = 1; $SIG{PIPE} = "IGNORE";
+for (1 .. shift) {
+  my $agent = IO::Socket::UNIX->new("$ENV{RUN}/agent/gpu030.sock.user") or next;
+  print $agent qq({"job":7}\n); print scalar <$agent>; select undef, undef, undef, 0.005;
+}"#;
+
+#[test]
+fn one_users_flood_leaves_another_user_answered() {
+    let lab = Lab::start(setup(&[]));
+    lab.agent("gpu030").configure("");
+    lab.agent("gpu030").start();
+    let flood = format!("setsid -f perl -e '{ASKER}' 1000000 >flood 2>&1 </dev/null");
+    lab.run(Some("gpu030"), "alice", &flood);
+    let refusals = || lab.read("work/flood").matches("too many requests").count();
+    for _ in 0..5 {
+        let before = refusals();
+        until("the flood is being refused", || refusals() > before);
+        let answer = lab.run(Some("gpu030"), "bob", &format!("perl -e '{ASKER}' 1"));
+        assert!(answer.contains("no record of a job 7"), "{answer}");
+    }
+}

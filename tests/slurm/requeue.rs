@@ -82,7 +82,7 @@ fn plain_jobs_are_a_further_opt_in_and_nothing_is_requeued_twice() {
 fn tasks_that_only_this_node_can_run_wait_while_it_is_over_budget_and_run_once_it_is_mended() {
     let lab = enforcing("drain.retest_after = '1h'");
     lab.agent("gpu020").end("KILL");
-    lab.sh("scontrol update NodeName=gpu020 State=DRAIN Reason='nodemedic: node/canary-failed: x [drains=1]'");
+    lab.sh("scontrol update NodeName=gpu020 State=DRAIN Reason='nodemedic: node/canary-failed: x [drains=1 gpus=0]'");
     let array = feed_black_hole(&lab, 4);
     lab.agent("gpu030").expect("over_budget");
     let reasons = format!("squeue -h -r -j {array} -o %r | xargs");

@@ -130,3 +130,16 @@ impl Policy {
         }
     }
 }
+
+#[cfg(test)]
+#[test]
+fn setting_the_clock_moves_no_look_at_a_replacement() {
+    let (due, second) = (Timestamp::UNIX_EPOCH, Duration::from_secs(1));
+    for jump in [-24, 24].map(jiff::SignedDuration::from_hours) {
+        let watch = Watch { user: Uid(1), failed: BTreeSet::new(), due, testifies: false };
+        let mut replacements = Replacements { watches: [(JobId(7), watch)].into() };
+        replacements.clock_jumped(Jump(jump));
+        let is_due = |now: Timestamp| replacements.inquiry(now + jump).is_some();
+        assert_eq!([due - second, due].map(is_due), [false, true]);
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use model::text::one_line;
+use model::text::{one_line, shell_word};
 use serde::Serialize;
 
 use crate::config::read_text;
@@ -83,7 +83,13 @@ impl Item {
     }
 }
 
-pub(super) fn is_shell_script(file: &Path) -> bool {
+/// The command that makes `call` the first thing that the site's script does, if it is a shell's.
+pub(super) fn call_first(file: &Path, call: &str) -> Option<String> {
+    let shown = shell_word(&file.to_string_lossy());
+    is_shell_script(file).then(|| format!("sed -i --follow-symlinks '1a {call} || :' {shown}"))
+}
+
+fn is_shell_script(file: &Path) -> bool {
     let text = read_text(file).unwrap_or_default();
     let interpreter = text.lines().next().and_then(|line| line.strip_prefix("#!"));
     let mut words = interpreter.into_iter().flat_map(|it| it.split(['/', ' ']));

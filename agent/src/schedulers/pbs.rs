@@ -6,7 +6,7 @@ use anyhow::Result;
 use cluster::pbs::{Commands, Pbs, hook};
 use model::text::shell_word;
 
-use super::hooks::is_shell_script;
+use super::hooks::call_first;
 use super::{Advice, Connection, HookCall, Hooks, Moment, Search, provisional_name};
 use crate::config::{Config, read_text};
 use crate::protocol::Request;
@@ -40,10 +40,8 @@ impl Hooks for Pbs {
                 advice.notes.push(format!("The {name} calls nodemedic already."));
             } else if file.symlink_metadata().is_err() {
                 advice.commands.push(format!("ln -s {script} {shown}"));
-            } else if is_shell_script(&file) {
-                advice
-                    .commands
-                    .push(format!(r#"sed -i --follow-symlinks '1a {script} "$@" || :' {shown}"#));
+            } else if let Some(command) = call_first(&file, &format!(r#"{script} "$@""#)) {
+                advice.commands.push(command);
             } else {
                 advice.notes.push(format!("Have {shown} run {script} with its own arguments."));
             }

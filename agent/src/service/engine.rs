@@ -190,7 +190,7 @@ impl Engine {
         work(&mut self.health, &mut Audience { events, tenants, wronged });
     }
 
-    fn save(&mut self) {
+    pub(super) fn save(&mut self) {
         self.journal.note_state("policy", &self.policy);
         if std::mem::take(&mut self.health.has_changed) {
             self.journal.note_state("kernel", &lock(&self.health.shared.log).ledger);

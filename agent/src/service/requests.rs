@@ -42,6 +42,7 @@ impl Engine {
                 return Ok(Value::Null);
             }
             Request::History { limit } => {
+                self.save();
                 let history = self
                     .journal
                     .history(limit)

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
@@ -43,23 +43,23 @@ pub struct Programs {
 }
 
 impl Programs {
-    /// Looks in the site's `bin_dir`, or else in `usual` and on the PATH.
+    /// Looks in the site's `bin_dir`, or else where `usual` says for its `conf`, and on the PATH.
     pub fn find(
         family: &'static Family,
         site: Whereabouts,
-        usual: Option<PathBuf>,
+        usual: fn(Option<&Path>) -> Option<PathBuf>,
     ) -> Option<Self> {
         let Whereabouts { bin_dir, conf, deadline } = site;
+        let conf = conf.or(env::var_os(family.conf_variable).map(PathBuf::from));
         let path = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin".into());
         let dirs = match bin_dir {
             Some(dir) => vec![dir],
-            None => usual.into_iter().chain(env::split_paths(&path)).collect(),
+            None => usual(conf.as_deref()).into_iter().chain(env::split_paths(&path)).collect(),
         };
         // A relative one could be anyone's.
         let bin_dir = dirs.into_iter().filter(|dir| dir.is_absolute()).find(|dir| {
             dir.join(family.program).metadata().is_ok_and(|it| it.permissions().mode() & 0o111 != 0)
         })?;
-        let conf = conf.or(env::var_os(family.conf_variable).map(PathBuf::from));
         Some(Self { family, bin_dir, conf, deadline, runner: Runner::default() })
     }
 

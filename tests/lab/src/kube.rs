@@ -6,6 +6,7 @@ use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -30,14 +31,21 @@ pub struct Kube {
     pub api_port: u16,
 }
 
+/// Below those that the kernel hands out, so that no other test's socket takes it meanwhile.
+fn free_port() -> u16 {
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    let next = || std::process::id().wrapping_mul(200).wrapping_add(TRIED.fetch_add(1, Relaxed));
+    let mut ports = std::iter::repeat_with(|| 12_000 + (next() % 20_000) as u16);
+    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
 impl Kube {
     /// Where alice may read pods, logs, events and Jobs. She may not read nodes.
     pub const NAMESPACE: &str = "class";
 
     pub fn start() -> Self {
         let dir = tempfile::Builder::new().prefix("kube").tempdir().unwrap();
-        let listeners = [(); 4].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [etcd, peer, api, kubelet_port] = listeners.map(|it| it.local_addr().unwrap().port());
+        let [etcd, peer, api, kubelet_port] = [(); 4].map(|()| free_port());
         let mut kube = Self { dir, servers: Vec::new(), kubelet_port, api_port: api };
         kube.write_credentials(api);
         let (etcd, peer) = (format!("http://127.0.0.1:{etcd}"), format!("http://127.0.0.1:{peer}"));

@@ -16,7 +16,7 @@ pub fn certify(dir: &Path) {
 }
 
 /// The document that Chromium makes of `url`. Its profile goes in `dir`.
-pub fn browse(dir: &Path, url: &str) -> String {
+pub fn browse(dir: &Path, url: &str, more_options: &[&str]) -> String {
     let mut browser = Command::new("chromium");
     let options = "--headless --disable-gpu --disable-quic --no-first-run --no-proxy-server \
         --disable-background-networking --disable-component-update --disable-sync --dump-dom";
@@ -25,5 +25,5 @@ pub fn browse(dir: &Path, url: &str) -> String {
     if dir.metadata().unwrap().uid() == 0 {
         browser.arg("--no-sandbox");
     }
-    String::from_utf8(browser.arg(url).output().unwrap().stdout).unwrap()
+    String::from_utf8(browser.args(more_options).arg(url).output().unwrap().stdout).unwrap()
 }

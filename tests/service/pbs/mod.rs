@@ -54,12 +54,17 @@ impl Server {
     }
 
     fn agent(&self, host: &str, settings: &str) -> Node {
-        let (mut agent, dir) = (Node::new(""), self.0.path().display());
+        let mut agent = self.configure(host, settings);
+        agent.start(&[]);
+        agent
+    }
+
+    fn configure(&self, host: &str, settings: &str) -> Node {
+        let (agent, dir) = (Node::new(""), self.0.path().display());
         agent.configure_drill(&format!(
             "node_name = '{host}'\nscheduler = {{ kind = 'pbs', bin_dir = '{dir}', conf = '{dir}/pbs.conf' }}"
         ));
         fs::write(agent.path("conf.d/z.toml"), settings).unwrap();
-        agent.start(&[]);
         agent
     }
 }
@@ -164,6 +169,23 @@ fn a_job_past_its_walltime_and_a_dead_mom_are_found() {
         until(said, || agent.run("status").1.contains(said));
     }
     assert_eq!(server.host("n1"), "free");
+}
+
+/// The other tests must not see its pbs_mom.
+#[test]
+#[ignore = "needs root"]
+fn in_namespaces_a_mom_that_runs_unheard_drains_the_host_if_it_is_required() {
+    let server = Server::new("pro");
+    server.set("n1", "state-unknown,down", "node down: communication closed");
+    let required = "[checks]\nonly = ['services']\ninterval = '1s'\nservices.required.pbs_mom = {}";
+    let mut agent = server.configure("n1", required);
+    symlink("/bin/sleep", server.path("pbs_mom")).unwrap();
+    let mut unshare = Command::new("unshare");
+    unshare.args(["--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c"]);
+    unshare.arg(r#""$0" 600 & exec "$1" run --config "$2""#).arg(server.path("pbs_mom"));
+    agent.spawn(unshare.arg(BINARY).arg(agent.path("config.toml")));
+    agent.await_event("found", "pbs_mom runs, but the scheduler does not hear from it");
+    server.await_host("n1", "offline nodemedic: host/service-down: ");
 }
 
 #[test]

@@ -224,7 +224,7 @@ fn a_leftover_is_left_without_the_opt_in_and_beside_an_unseen_job(rig: &Rig, ali
     rig.kill_agent();
     let _job = rig.job("first", "alice");
     rig.configure(KILLING, ENFORCED);
-    rig.await_findings(&[]);
+    rig.await_findings(&["isolation/no-memory-limit warn"]);
     rig.sh(&format!("grep -q sleep /proc/{holder}/cmdline; kill {holder}"));
     rig.clear_queue();
     rig.await_findings(&[]);

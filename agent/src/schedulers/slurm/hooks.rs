@@ -6,7 +6,7 @@ use cluster::slurm::{Slurm, Wiring};
 use model::text::{list, shell_word};
 
 use super::trace::{self, EPILOG, HEALTH, Hook, PROLOG, TASK_PROLOG, Trace};
-use crate::schedulers::hooks::is_shell_script;
+use crate::schedulers::hooks::call_first;
 use crate::schedulers::{Advice, Hooks, Item, Outcome};
 
 /// Slurm runs the files of a pattern from z to a, and ours should not wait behind a slow one.
@@ -48,9 +48,8 @@ fn add(advice: &mut Advice, hook: Hook, wiring: &Wiring) {
     } else if wiring.takes_several {
         advice.lines.push(format!("{key}={script}"));
         advice.notes.push(format!("Keep your own {key} line, and put ours above it."));
-    } else if is_shell_script(programs[0]) {
-        let file = shell_word(&programs[0].to_string_lossy());
-        advice.commands.push(format!("sed -i --follow-symlinks '1a {script} || :' {file}"));
+    } else if let Some(command) = call_first(programs[0], &script) {
+        advice.commands.push(command);
     } else {
         advice
             .notes

@@ -61,9 +61,41 @@ fn in_a_browser_markup_makes_no_element() {
     let report = "<script>const text = document.body.textContent; document.title = `shown \
         ${text.split('<img' + ' src=x').length - 1} made ${document.querySelectorAll('img, script').length - 1}`</script>";
     std::fs::write(&file, page + report).unwrap();
-    let document = lab::browse(dir.path(), &format!("file://{}", file.display()));
+    let document = lab::browse(dir.path(), &format!("file://{}", file.display()), &[]);
     // The GPU's UUID is in an attribute.
     assert!(document.contains(&format!("<title>shown {} made 0<", fields - 1)), "{document}");
+}
+
+/// Titles the page with its background's luminance, and the texts whose contrast is under WCAG's 4.5.
+const CONTRAST: &str = r#"<script>
+const channels = color => color.match(/[\d.]+/g).map(Number);
+const linear = it => it <= 0.04045 ? it / 12.92 : ((it + 0.055) / 1.055) ** 2.4;
+const luminance = color => [0.2126, 0.7152, 0.0722]
+  .reduce((sum, weight, at) => sum + weight * linear(channels(color)[at] / 255), 0);
+const behind = it => {
+  const color = getComputedStyle(it).backgroundColor;
+  return channels(color)[3] === 0 ? behind(it.parentElement) : luminance(color);
+};
+const isFaint = it => {
+  const both = [luminance(getComputedStyle(it).color), behind(it)];
+  return (Math.max(...both) + 0.05) / (Math.min(...both) + 0.05) < 4.5;
+};
+const faint = [...document.querySelectorAll('body *:not(script)')].filter(isFaint);
+document.title = `${behind(document.body).toFixed()} [${faint.map(it => it.outerHTML)}]`;
+</script>"#;
+
+#[test]
+#[ignore = "needs chromium"]
+fn in_a_browser_every_text_is_legible_in_light_and_in_dark() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("page.html");
+    std::fs::write(&file, marked(90.0).0 + CONTRAST).unwrap();
+    // Chromium numbers the schemes as their backgrounds' luminance rounds: 0 is dark.
+    for scheme in [0, 1] {
+        let option = format!("--blink-settings=preferredColorScheme={scheme}");
+        let document = lab::browse(dir.path(), &format!("file://{}", file.display()), &[&option]);
+        assert!(document.contains(&format!("<title>{scheme} []<")), "{document}");
+    }
 }
 
 #[test]

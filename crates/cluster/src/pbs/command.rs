@@ -1,6 +1,5 @@
 //! Runs PBS's commands.
 
-use std::env;
 use std::path::{Path, PathBuf};
 
 use host::child::Output;
@@ -40,9 +39,7 @@ pub struct Commands(Programs);
 impl Commands {
     /// Looks where pbs.conf says before the PATH.
     pub fn find(site: Whereabouts) -> Option<Self> {
-        let conf = site.conf.clone().or(env::var_os(PBS.conf_variable).map(PathBuf::from));
-        let usual = setting(conf.as_deref(), "PBS_EXEC").map(|prefix| prefix.join("bin"));
-        Programs::find(&PBS, site, usual).map(Self)
+        Programs::find(&PBS, site, |conf| Some(setting(conf, "PBS_EXEC")?.join("bin"))).map(Self)
     }
 
     /// Whether anything names a server.

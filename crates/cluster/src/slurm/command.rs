@@ -35,7 +35,7 @@ pub struct Commands(Programs);
 
 impl Commands {
     pub fn find(site: Whereabouts) -> Option<Self> {
-        Programs::find(&SLURM, site, None).map(Self)
+        Programs::find(&SLURM, site, |_| None).map(Self)
     }
 
     /// Whether there is a slurm.conf to be had. Without one, each command searches for a minute.
@@ -108,7 +108,7 @@ fn a_controller_that_does_not_answer_is_told_from_one_that_refuses() {
     const SHELL: Family = Family { program: "sh", ..SLURM };
     let (bin_dir, deadline) = (Some("/bin".into()), std::time::Duration::from_mins(1));
     let site = Whereabouts { bin_dir, conf: None, deadline };
-    let commands = Commands(Programs::find(&SHELL, site, None).unwrap());
+    let commands = Commands(Programs::find(&SHELL, site, |_| None).unwrap());
     for (script, is_refusal) in [
         ("echo 'slurm_load_node error: Unexpected message received' >&2; exit 1", false),
         ("echo 'slurm_load_jobs error: Socket timed out on send/recv operation'; exit 1", false),

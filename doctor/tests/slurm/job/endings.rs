@@ -13,13 +13,10 @@ pub fn a_time_out_gets_a_longer_limit(site: &Site, job: &str) {
     site.await_end(job);
     let answer = site.expect(job, "slurm/time-limit");
     assert_says(&answer["findings"][0]["cause"], "its limit was 1 min. Its partition allows 12 h.");
-    // After MinJobAge, Slurm no longer has the wrapped command as one word.
-    if site.lab.output(None, "root", &format!("scontrol show job {job}")).status.success() {
-        let again = site.resubmit(job);
-        assert_eq!(site.lab.sh(&format!("squeue -h -j {again} -o %l")), "2:00");
-        let script = site.lab.sh(&format!("scontrol write batch_script {again} -"));
-        assert!(script.ends_with("\nsleep 600; echo \"it is done\""), "{script}");
-    }
+    let again = site.resubmit(job);
+    assert_eq!(site.lab.sh(&format!("squeue -h -j {again} -o %l")), "2:00");
+    let script = site.lab.sh(&format!("scontrol write batch_script {again} -"));
+    assert!(script.ends_with("\nsleep 600; echo \"it is done\""), "{script}");
     site.cancel_all();
 }
 
@@ -172,6 +169,38 @@ pub fn the_agents_record_is_used(site: &Site) {
     }
     site.lab.repair();
     lab::NODES.into_iter().for_each(|node| site.lab.agent(node).end("TERM"));
+}
+
+/// As at a real site, the agents have one port and an address each.
+pub fn the_faulty_node_of_several_is_found(site: &Site) {
+    let lab = &site.lab;
+    let mut hosts = String::new();
+    for (node, address) in [("gpu028", "127.0.0.28"), ("gpu029", "127.0.0.29")] {
+        hosts += &format!("{address} {node}\n");
+        let log = lab.path(&format!("{node}.kmsg"));
+        lab.agent(node).configure(&format!(
+            "jobs.publish = true\nchecks.only = ['kernel']\nchecks.kernel.source = '{}'",
+            log.display()
+        ));
+        lab.sh(&format!(
+            "touch {}; sed -i 's/127.0.0.1:[0-9]*/{address}:9732/' $RUN/agent/{node}.toml",
+            log.display()
+        ));
+        lab.agent(node).start();
+    }
+    std::fs::write(lab.path("etc/hosts"), hosts + &lab.read("etc/hosts")).unwrap();
+    let step = "touch began-\\$SLURMD_NODENAME; until [ -e struck ]; do sleep 0.2; done; exit 1";
+    let job = site.sbatch(&format!("--nodelist=gpu[028-029] --wrap 'srun sh -c \"{step}\"'"));
+    until("it runs on the second node", || lab.path("work/began-gpu029").exists());
+    lab.sh("echo '3,1,0,-;NVRM: Xid (PCI:0000:10:00): 79, GPU has fallen off the bus.' >>$RUN/gpu029.kmsg");
+    lab.agent("gpu029").expect("kernel_line");
+    lab.sh("touch struck");
+    site.await_end(&job);
+    let answer =
+        site.ask("alice", &format!("NODEMEDIC_RECORDS_PORT=9732 doctor job {job} --timeout 100"));
+    assert_eq!(answer["findings"][0]["id"], "nvidia/fell-off-bus");
+    assert_says(&answer["findings"][0]["evidence"], "nodemedic on gpu029");
+    ["gpu028", "gpu029"].into_iter().for_each(|node| lab.agent(node).end("TERM"));
 }
 
 pub fn a_job_on_a_dead_node_is_cleared_by_the_printed_command(site: &Site) {

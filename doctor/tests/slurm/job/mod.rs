@@ -22,7 +22,10 @@ struct Site {
 
 impl Site {
     fn start(setup: Setup) -> Self {
-        let (is_private, lab) = (setup.conf.contains(&PRIVATE), Lab::start(setup));
+        // Jobs are forgotten when a test says so, however slow the machine.
+        let conf = [setup.conf, &["MinJobAge=3600"]].concat();
+        let (is_private, lab) =
+            (conf.contains(&PRIVATE), Lab::start(Setup { conf: &conf, ..setup }));
         std::fs::copy(DOCTOR, lab.path("bin/doctor")).unwrap();
         if is_private {
             lab.sh(&format!("echo {PRIVATE} >>/etc/slurm/slurmdbd.conf; sacctmgr reconfigure"));
@@ -101,7 +104,9 @@ impl Site {
 
     /// Submit nothing afterwards: a controller that has been reconfigured can give out an id again.
     fn forget(&self, job: &str) {
-        self.lab.sh("echo MinJobAge=2 >>/etc/slurm/slurm.conf; scontrol reconfigure");
+        self.lab.sh(
+            "sed -i 's/^MinJobAge=.*/MinJobAge=2/' /etc/slurm/slurm.conf; scontrol reconfigure",
+        );
         until("the controller has forgotten the job", || {
             let listing = self.lab.output(None, "root", "squeue -h -t all -o %F");
             listing.status.success()
@@ -173,6 +178,7 @@ fn with_no_accounting() {
     let agent = Path::new(DOCTOR).with_file_name("nodemedic");
     let site = Site::start(Setup { conf: &[BRISK], agent: Some(&agent), ..Setup::default() });
     endings::the_agents_record_is_used(&site);
+    endings::the_faulty_node_of_several_is_found(&site);
     site.script("broken.sh", "simulaet");
     let job = site.sbatch("broken.sh");
     site.await_end(&job);
