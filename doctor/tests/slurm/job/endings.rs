@@ -207,7 +207,8 @@ pub fn a_job_on_a_dead_node_is_cleared_by_the_printed_command(site: &Site) {
     let job = site.sbatch("--nodelist=gpu020 -o stranded.out --wrap 'sleep 600'");
     until("it runs", || site.lab.path("work/stranded.out").exists());
     site.expect(&job, "");
-    site.lab.sh(&format!("kill -KILL $(cat $RUN/pid/slurmd-gpu020); scancel {job}"));
+    // Slurm overlooks a failed message from the same second as the node's last answer.
+    site.lab.sh(&format!("kill -KILL $(cat $RUN/pid/slurmd-gpu020); sleep 2; scancel {job}"));
     until("the node is silent", || site.lab.state("gpu020").contains("not_responding"));
     let answer = site.expect(&job, "job/frozen");
     site.lab.sh(answer["findings"][0]["fix"][1].as_str().unwrap().split('`').nth(1).unwrap());
