@@ -82,6 +82,7 @@ impl Policy {
                 self.failures.excuse(user, Some(array), cx);
             }
             Some(Lesson::Shielded { rerun }) => {
+                self.exclusions.forget(|job| job.array() == Some(rerun.id));
                 let siblings =
                     self.failures.recent().filter(|it| it.job.id == rerun.id && it.job != rerun);
                 self.rescue.add(siblings, cx);

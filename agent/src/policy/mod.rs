@@ -279,6 +279,9 @@ impl Policy {
             }
             Lane::Rescue => self.rescue_or_readmit(cx),
         };
+        // What failed has been given up, so no answer will come to end the warning.
+        let is_given_up = matches!(lane, Lane::Inquiry | Lane::Rescue) && action.is_none();
+        self.scheduler_error.take_if(|it| it.0 == lane && is_given_up);
         let action = action.filter(|it| !it.changes_jobs() || self.verdict.freshen(cx))?;
         self.note_exclusions(&action);
         self.lanes.entry(lane).or_default().doing = Some(action.clone());

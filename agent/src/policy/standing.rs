@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use cluster::{Drain, FenceKind};
+use cluster::FenceKind;
 use jiff::Timestamp;
 use model::RuleId;
 use model::text::count;
@@ -99,10 +99,9 @@ impl Policy {
         self.verdict.case().is_some_and(|case| case.custody == verdict::Custody::Ours)
     }
 
-    /// What our drain names, as the scheduler has it.
-    pub fn drained_for(&self) -> Option<&RuleId> {
-        let Drain::Ours(claim) = &self.verdict.node().drain else { return None };
-        Some(&claim.cause)
+    /// What our drain or guard names, if there is one. `None` until the scheduler has been read.
+    pub fn drained_for(&self) -> Option<Option<&RuleId>> {
+        self.verdict.has_looked().then(|| self.verdict.node().own_claim().map(|it| &it.cause))
     }
 
     pub fn is_fenced(&self) -> bool {

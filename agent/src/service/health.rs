@@ -234,8 +234,8 @@ impl Health {
             |fault: &Fault| policy.overruled().contains(&occurrence(fault, &self.boot_id));
         let forgot =
             !policy.overruled().is_empty() && lock(&self.shared.log).ledger.forget(is_overruled);
-        let believed =
-            policy.drained_for().is_some_and(|id| lock(&self.shared.log).ledger.believe(id));
+        let settle = |drained_for| lock(&self.shared.log).ledger.settle_doubts(drained_for);
+        let believed = policy.drained_for().is_some_and(settle);
         let is_returning =
             policy.has_drained() && self.fitness.impairments.iter().all(|it| it.is_of_return_test);
         let mut scene = self.world.scene();

@@ -171,10 +171,15 @@ impl Ledger {
         self.entries.iter_mut().filter(|it| it.is_doubted).for_each(|it| it.last = now);
     }
 
-    /// Our drain for this id still stands, so no repair has come. Returns whether that is news.
-    pub fn believe(&mut self, id: &RuleId) -> bool {
-        let doubted = self.entries.iter_mut().filter(|it| it.is_doubted && it.id == *id);
-        doubted.map(|it| (it.action, it.is_doubted) = (Action::Drain, false)).count() > 0
+    /// No repair has come for what our drain still names. Returns whether a line counts for that.
+    pub fn settle_doubts(&mut self, drained_for: Option<&RuleId>) -> bool {
+        let mut counts = false;
+        for entry in &mut self.entries {
+            if std::mem::take(&mut entry.is_doubted) && Some(&entry.id) == drained_for {
+                (entry.action, counts) = (Action::Drain, true);
+            }
+        }
+        counts
     }
 
     pub fn faults(&self) -> impl Iterator<Item = Fault> {

@@ -225,8 +225,10 @@ fn an_old_line_that_never_recovered_counts_once_our_drain_is_found_to_name_it() 
     ledger.record(&event, line, 1, Timestamp::UNIX_EPOCH, Action::Warn);
     ledger.renew_doubted(now);
     ledger.expire(now);
-    for (id, action) in [(&crate::ids::MEMORY_LOW, Action::Warn), (&event.id, Action::Drain)] {
-        ledger.believe(id);
+    for (first, action) in [(None, Action::Warn), (Some(&event.id), Action::Drain)] {
+        let mut ledger = ledger.clone();
+        ledger.settle_doubts(first);
+        assert!(!ledger.settle_doubts(Some(&event.id)), "a later drain is for a later line");
         assert_eq!(Vec::from_iter(ledger.faults().map(|it| it.action)), [action]);
     }
 }

@@ -62,6 +62,22 @@ fn jobs_are_kept_off_a_faulty_node_in_service_until_it_is_mended() {
 }
 
 #[test]
+fn a_refused_readmission_is_tried_for_a_while_and_leaves_no_warning() {
+    for (refused_for, left) in [(MINUTE / 2, 0), (MINUTE * 10, 3)] {
+        let mut simulation = Simulation::convicted(|it| it.world().budget_spent = true);
+        simulation.world().faulty = false;
+        simulation.world().budget_spent = false;
+        simulation.world().refuses_readmission = true;
+        simulation.with_policy(|policy, cx| policy.recheck(cx)).unwrap();
+        simulation.run(refused_for);
+        simulation.world().refuses_readmission = false;
+        simulation.run(MINUTE);
+        assert_eq!(simulation.marks(), [left, 0]);
+        assert!(simulation.with_policy(|policy, cx| policy.conditions(cx)).is_empty());
+    }
+}
+
+#[test]
 fn a_store_that_fails_for_a_while_only_delays_the_requeues() {
     let mut simulation = Simulation::convicted(|it| it.settings.can_save = false);
     assert_eq!(simulation.pending_jobs(), 0);

@@ -50,6 +50,7 @@ pub struct World {
     pub excluded: BTreeSet<JobRef>,
     pub exclusions: usize,
     pub leading: BTreeSet<JobRef>,
+    pub refuses_readmission: bool,
     pub was_wiped: bool,
     in_maintenance_for: Duration,
 }
@@ -300,6 +301,9 @@ impl Scheduler for Model {
     }
 
     fn set_excluded(&self, job: JobRef, excluded: bool) -> Result<()> {
+        if !excluded && self.world().refuses_readmission {
+            return Err(Error::Refused("no".into()));
+        }
         self.change_job(|world| {
             world.excluded.remove(&job);
             world.excluded.extend(excluded.then_some(job));

@@ -147,10 +147,10 @@ impl Case {
         !self.faults.is_empty()
     }
 
-    /// The node is in service, and all that speaks against it is in doubt.
+    /// The node is in service, and each of its faults is in doubt.
     pub fn awaits_reading(&self, cx: &Context) -> bool {
         let is_doubted = self.impairments(cx).map(|it| it.is_doubted).min() == Some(true);
-        self.custody != Custody::Ours && self.is_of_checks && is_doubted
+        self.custody != Custody::Ours && is_doubted
     }
 
     fn impairments<'a>(&self, cx: &Context<'a>) -> impl Iterator<Item = &'a Impairment> {

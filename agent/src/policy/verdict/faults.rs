@@ -14,7 +14,7 @@ const MIN_LOOK_GAP: Duration = Duration::from_secs(5);
 impl Verdict {
     pub fn heed(&mut self, faults: &[&Impairment], restraint: Option<Restraint>, cx: &mut Context) {
         // The first look may find a drain of ours to take over.
-        if self.looked_at.is_none() {
+        if !self.has_looked() {
             return;
         }
         if let (None, Some(first)) = (&self.case, faults.first()) {

@@ -159,6 +159,11 @@ impl Verdict {
         std::mem::take(&mut self.consequences)
     }
 
+    /// Until then, [`Verdict::node`] says nothing.
+    pub fn has_looked(&self) -> bool {
+        self.looked_at.is_some()
+    }
+
     /// The node's GPUs and its drain say what to test, and a first test must end before another.
     pub fn can_take_recheck(&self) -> bool {
         self.phase == Phase::Resting || self.case.is_some()

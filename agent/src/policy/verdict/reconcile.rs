@@ -76,12 +76,7 @@ impl Verdict {
 
     /// Brings the case into line with who has the node drained.
     fn settle_custody(&mut self, node: &Node, looked_before: Timestamp, cx: &mut Context) {
-        let ours = match &node.drain {
-            Drain::Ours(claim) => Some(claim),
-            Drain::No => node.guard().map(|guard| &guard.claim),
-            Drain::Theirs => None,
-        };
-        match (&mut self.case, ours) {
+        match (&mut self.case, node.own_claim()) {
             (None, Some(claim)) => {
                 cx.tell(Kind::Adopted, "took over a drain that an agent left").about(&claim.cause);
                 self.case = Some(Case::adopt(claim, cx));

@@ -105,6 +105,15 @@ impl Node {
         self.fence().filter(|fence| fence.kind == FenceKind::Guard)
     }
 
+    /// That of our drain, or of the guard that stands for it during a retest.
+    pub fn own_claim(&self) -> Option<&Claim> {
+        match &self.drain {
+            Drain::Ours(claim) => Some(claim),
+            Drain::No => self.guard().map(|guard| &guard.claim),
+            Drain::Theirs => None,
+        }
+    }
+
     pub fn is_guarded(&self) -> bool {
         self.guard().is_some()
     }
