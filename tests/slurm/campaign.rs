@@ -66,8 +66,13 @@ case "${0##*/} $*" in
   *) exec $real "$@" ;;
 esac
 if mkdir $RUN/killed/before-$step 2>/dev/null; then kill -9 $PPID; exit; fi
-$real "$@" || exit
-if mkdir $RUN/killed/after-$step 2>/dev/null; then kill -9 $PPID; fi"#;
+# This script dies with the agent, which another step may kill meanwhile. A subshell lives on.
+(
+  trap '' PIPE
+  $real "$@" || exit
+  if mkdir $RUN/killed/after-$step 2>/dev/null; then kill -9 $PPID; fi
+) &
+wait $!"#;
 
 #[test]
 fn killed_at_every_step_it_loses_nothing_and_does_nothing_twice() {
