@@ -33,14 +33,19 @@ impl Policy {
         let is_convicted = self.verdict.case().is_some();
         let is_open = self.verdict.node().drain == Drain::No;
         let must_avoid_node = |job| is_open && (is_convicted || self.reruns.shields(job));
-        let may_rescue = self.may_requeue(cx) && !self.rescue_waits_for_drain(cx);
+        if self.may_requeue(cx)
+            && !self.rescue_waits_for_drain(cx)
+            && let Some(rescue) = self.rescue.action(must_avoid_node)
+        {
+            return Some(rescue);
+        }
         // A rerun that is given up on its way out gets its exclusion first.
         let is_rerunning =
             matches!(self.doing(Lane::Inquiry), Some(Action::Inquire(Inquiry::Rerun(_))));
-        let may_readmit =
-            !is_convicted && !is_rerunning && !self.verdict.is_fenced() && self.may_change_jobs(cx);
-        let rescue = may_rescue.then(|| self.rescue.action(must_avoid_node)).flatten();
-        rescue.or_else(|| may_readmit.then(|| self.exclusions.action())?)
+        if is_convicted || is_rerunning || self.verdict.is_fenced() || !self.may_change_jobs(cx) {
+            return None;
+        }
+        self.exclusions.action()
     }
 
     /// A shielded array has shown that it can run elsewhere, so its exclusion stays.
