@@ -49,6 +49,7 @@ fn killed_in_a_hold_it_finishes_the_drain_from_an_empty_disk() {
     await_drain(&lab);
     until("every task is saved", || lab.count(&array, "PD") == 12);
     assert_eq!(lab.failed_runs(), failed_runs, "the hold let a job through");
+    assert!(lab.failed_runs() <= 6);
 }
 
 #[test]

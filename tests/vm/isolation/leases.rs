@@ -88,12 +88,16 @@ fn each_is_kept_to_its_own(rig: &Rig, alice: &Puppet, bob: &Puppet) {
     // Setting the clock neither ends a lease nor changes the time that it has left.
     rig.sh("date -s '+2 hours'");
     let refusal = alice.run("nodemedic exec -- true; echo $?");
-    for part in
-        ["no GPU is free", "/dev/nvidia0: alice, for ", "/dev/nvidia1: bob", "--wait", "\n125"]
-    {
+    for part in [
+        "no GPU is free",
+        "/dev/nvidia0: alice, for ",
+        "/dev/nvidia1: bob",
+        "ends within 59m",
+        "--wait",
+        "\n125",
+    ] {
         assert_has(&refusal, part);
     }
-    assert!((50..60).any(|it| refusal.contains(&format!("ends within {it}m"))), "{refusal}");
     assert_has(&alice.run("nodemedic exec --gpus 3 --wait -- true"), "at most 2 GPUs");
     // The manual's example asks for more than the guest has.
     let example = &lab::blocks(include_str!("../../../docs/isolation.md"), "console")[0];

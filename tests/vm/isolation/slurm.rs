@@ -164,8 +164,9 @@ fn slurms_own_fence_holds_beside_ours_and_leftovers_are_removed() {
     rig.configure("", &[("leftovers", "observing")]);
     let alice = rig.login("alice");
     the_audit_finds_the_pam_hole(&rig);
+    without_killing_a_leftover_is_only_reported(&rig, &alice);
     rig.configure(ENFORCE, ENFORCED);
-    a_leftover_is_left_without_the_opt_in_and_beside_an_unseen_job(&rig, &alice);
+    a_leftover_is_left_beside_an_unseen_job(&rig, &alice);
 
     let (first, second) = (rig.job("first", "alice"), rig.job("second", "bob"));
     assert_eq!([first.run(OVERRIDE), second.run(OVERRIDE), alice.gpus()], [FIRST, SECOND, FIRST]);
@@ -209,7 +210,8 @@ fn the_audit_finds_the_pam_hole(rig: &Rig) {
     rig.sh("sed -i /pam_slurm_adopt/d /etc/pam.d/sshd");
 }
 
-fn a_leftover_is_left_without_the_opt_in_and_beside_an_unseen_job(rig: &Rig, alice: &Puppet) {
+/// Returns its pid, once both graces would be over.
+fn outlast_a_job(rig: &Rig, alice: &Puppet) -> String {
     let job = rig.job("first", "alice");
     let holder = alice.spawn("exec sleep 600 <>/dev/nvidia0");
     job.send("exit");
@@ -219,7 +221,17 @@ fn a_leftover_is_left_without_the_opt_in_and_beside_an_unseen_job(rig: &Rig, ali
     );
     linger(12);
     assert_eq!(rig.sh("sinfo -h -o %T"), "idle");
+    holder
+}
 
+fn without_killing_a_leftover_is_only_reported(rig: &Rig, alice: &Puppet) {
+    let holder = outlast_a_job(rig, alice);
+    rig.sh(&format!("kill {holder}"));
+    rig.await_findings(&[]);
+}
+
+fn a_leftover_is_left_beside_an_unseen_job(rig: &Rig, alice: &Puppet) {
+    let holder = outlast_a_job(rig, alice);
     // Her next job begins unseen, and the login may be working for that.
     rig.kill_agent();
     let _job = rig.job("first", "alice");
